@@ -64,8 +64,11 @@ func withHandles(spec api.ServiceSpec, token string) api.ServiceSpec {
 	if token != "" {
 		placement := spec.TaskTemplate.Placement
 		placement.Constraints = append(placement.Constraints, nodeLabels+gateLabelPrefix+spec.Name+notEqual+token)
-		pointer := api.PlacementPreference{Spread: &api.SpreadOver{SpreadDescriptor: nodeLabels + pointerLabelPrefix + spec.Name}}
-		placement.Preferences = slices.Insert(placement.Preferences, 0, pointer)
+		// A pointer above another preference can hang Swarm's scheduler (moby/swarmkit#3200).
+		if len(placement.Preferences) == 0 {
+			pointer := &api.SpreadOver{SpreadDescriptor: nodeLabels + pointerLabelPrefix + spec.Name}
+			placement.Preferences = []api.PlacementPreference{{Spread: pointer}}
+		}
 	}
 	return spec
 }
