@@ -16,7 +16,7 @@ export CGO_ENABLED := 0
 
 LABCTL := go run ./compose/lab/cmd/labctl
 
-.PHONY: build install uninstall package image lint test test-unit test-lab chaos fuzz bench lab-up lab-down demo
+.PHONY: build install uninstall package image lint test test-unit test-compat test-lab chaos fuzz bench lab-up lab-down demo
 .NOTPARALLEL:
 
 build:
@@ -59,7 +59,7 @@ lint:
 	go vet ./...
 	bin/golangci-lint run ./...
 
-test: lint test-unit test-lab
+test: lint test-unit test-compat test-lab
 
 # The race detector needs a C compiler. CI must have one; elsewhere the tests run without.
 test-unit:
@@ -69,6 +69,10 @@ test-unit:
 		echo 'WARNING: no C compiler, so the unit tests run WITHOUT the race detector.'; \
 		go test $$(go list ./... | grep -v '/e2e$$'); \
 	fi
+
+# test-unit runs these too, but for the check of Go names, which is slow under the race detector.
+test-compat:
+	go test -count=1 -run '^TestCompat' $(sort $(dir $(shell grep -rl --include='*_test.go' '^func TestCompat' .)))
 
 test-lab:
 	go test -v -count=1 -timeout 20m ./e2e
