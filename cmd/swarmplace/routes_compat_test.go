@@ -113,12 +113,14 @@ func awaitMetrics(t *testing.T, client *http.Client) string {
 	defer cancel()
 	for {
 		got, err := ask(ctx, client, "GET /metrics")
-		if bytes.Contains(got.body, []byte("swarmplace_node_load_ratio")) {
-			return string(got.body)
+		// The first sample can arrive during a scrape, between these two.
+		text := string(got.body)
+		if strings.Contains(text, "swarmplace_agent_load_ratio") && strings.Contains(text, "swarmplace_node_load_ratio") {
+			return text
 		}
 		select {
 		case <-ctx.Done():
-			t.Fatalf("/metrics has no swarmplace_node_load_ratio: status %d, %v", got.status, err)
+			t.Fatalf("/metrics lacks the load ratio of the agent or of the node: status %d, %v", got.status, err)
 		case <-time.After(100 * time.Millisecond):
 		}
 	}
