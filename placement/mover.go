@@ -35,7 +35,8 @@ type occupant struct {
 	takes, needs board.Vector
 	outlook      board.Outlook
 	obstacle     Obstacle
-	// gap says that its move interrupts the service: it is the only replica and stops first, or it leaves a local network.
+	// gap says that its move interrupts the service: it is the only replica and stops first,
+	// it has to stop first to keep its slot number, or it leaves a local network.
 	gap, moved bool
 }
 
@@ -68,7 +69,7 @@ func newMover(ctx context.Context, snapshot Snapshot, request MoveRequest, optio
 			o := &occupant{
 				service: e.running, seat: &p.board.Services[i], number: number,
 				takes: m.surelyTakes(&f, replica), outlook: outlookOf(e.running, &f.expected), obstacle: e.running.obstacle(),
-				gap: len(e.running.Running) == 1 && !e.running.StartFirst || e.network != "",
+				gap: len(e.running.Running) == 1 && !e.running.StartFirst || e.running.UsesSlot && !p.plain || e.network != "",
 			}
 			for r := range Resource(resourceCount) {
 				o.needs[r] = float64(max(f.expected.Get(r), e.demand.fact(r)))

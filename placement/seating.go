@@ -12,7 +12,12 @@ import (
 func (p *problem) seatRunning() {
 	staying := make([][]Replica, len(p.entries))
 	for i := range p.entries {
-		staying[i] = p.trim(&p.entries[i])
+		if running := p.entries[i].running; running != nil {
+			staying[i] = running.Running
+		}
+	}
+	for i := range p.entries {
+		staying[i] = p.trim(i, staying)
 	}
 	for i := range p.entries {
 		staying[i] = p.keep(i, staying[i])
@@ -85,39 +90,6 @@ func (e *entry) missing(seated int) int {
 		seated += e.running.Finished
 	}
 	return max(0, service.Replicas-seated)
-}
-
-// trim releases the replicas that Swarm will remove on scaling down, and returns
-// the others. Swarm keeps each node's first replica, then each node's second, and so on.
-func (p *problem) trim(e *entry) []Replica {
-	if e.running == nil {
-		return nil
-	}
-	replicas := e.running.Running
-	if e.removed {
-		for _, replica := range replicas {
-			p.release(e, replica)
-		}
-		return nil
-	}
-	if e.wanted == nil || e.wanted.Mode.IsGlobal() || len(replicas) <= e.wanted.Replicas {
-		return replicas
-	}
-	var rounds [][]Replica
-	seen := map[string]int{}
-	for _, replica := range replicas {
-		round := seen[replica.Node]
-		seen[replica.Node]++
-		if round == len(rounds) {
-			rounds = append(rounds, nil)
-		}
-		rounds[round] = append(rounds[round], replica)
-	}
-	replicas = slices.Concat(rounds...)
-	for _, replica := range replicas[e.wanted.Replicas:] {
-		p.release(e, replica)
-	}
-	return replicas[:e.wanted.Replicas]
 }
 
 // keep returns the replicas that can stay, and releases the others.
@@ -226,29 +198,24 @@ func (p *problem) seatGlobal(i int, replicas []Replica) {
 }
 
 // reach limits a scale-up, or the move of some replicas, to what Swarm can be made to do. A node with running
-// replicas cannot be closed, and a spread preference can favour a node only while
-// it holds fewer replicas than the others together. So a node can pass half only
-// if it starts with them all, or if it is where Swarm would put the odd one anyway.
+// replicas cannot be closed, and a spread preference can favour a node only while it holds fewer
+// replicas than the others together. So a node can pass half only if it starts with them all,
+// or if it is one of two, and the one that Swarm gives the odd replica for having fewer other tasks.
 func (p *problem) reach(s *board.Service) func(node int) int {
-	first := int(s.At[0])
-	if s.On(first) == s.Pinned {
-		return func(n int) int {
-			if n == first {
-				return len(s.At)
-			}
-			return len(s.At) / 2
-		}
-	}
-	favourite := first
-	for _, at := range s.At[:s.Pinned] {
-		n := int(at)
-		if tasks, least := p.board.Nodes[n].Tasks-s.On(n), p.board.Nodes[favourite].Tasks-s.On(favourite); tasks < least {
-			favourite = n
-		}
+	nodes := slices.Compact(slices.Sorted(slices.Values(s.At[:s.Pinned])))
+	otherTasks := func(n int32) int { return p.board.Nodes[n].Tasks - s.On(int(n)) }
+	favourite, most := board.Nowhere, (len(s.At)+1)/2
+	switch {
+	case len(nodes) == 1:
+		favourite, most = int(nodes[0]), len(s.At)
+	case len(nodes) == 2 && otherTasks(nodes[0]) < otherTasks(nodes[1]):
+		favourite = int(nodes[0])
+	case len(nodes) == 2 && otherTasks(nodes[1]) < otherTasks(nodes[0]):
+		favourite = int(nodes[1])
 	}
 	return func(n int) int {
 		if n == favourite {
-			return (len(s.At) + 1) / 2
+			return most
 		}
 		return len(s.At) / 2
 	}

@@ -44,6 +44,8 @@ type Service struct {
 	// OneShot says that a task which is stopped does not come back, and Updating
 	// that a rollout is under way or paused. Either keeps a rebalance away.
 	OneShot, Updating bool
+	// UsesSlot says that replicas differ by their slot number, through {{.Task.Slot}}.
+	UsesSlot bool
 
 	// Require gives the lowest level that a node must have of each attribute.
 	// A node's level is its label "swarmplace.attribute.NAME", or 0.
@@ -126,7 +128,7 @@ type HostPort struct {
 func (p HostPort) String() string { return fmt.Sprintf("%d/%s", p.Port, p.Protocol) }
 
 // Replica is a task that has a node. A service lists them by rising slot
-// number, those not yet running last, because Swarm scales down from the end.
+// number, those not yet running last, because Swarm by itself scales down from the end.
 type Replica struct {
 	Node string
 	// Used is the replica's share of its node's Used.

@@ -112,7 +112,7 @@ func everyField() placement.Snapshot {
 				Platforms: []placement.Platform{{OS: "linux"}}, HostPorts: []placement.HostPort{{Port: 53, Protocol: "udp"}},
 				Plugins: plugins, Volumes: []string{"data"}, Require: map[string]int{"speed": 2}, Strategy: "cmr",
 				Binds: []string{"/srv"}, LocalData: true, Data: placement.DataShared, Movable: placement.NeverMove, StartFirst: true,
-				LocalNetworks: []string{"back"}, Independent: true, OneShot: true, Updating: true, History: &placement.History{Mean: use, Deviation: placement.Resources{MemoryBytes: 3}, Peak: use, Borrowed: true},
+				LocalNetworks: []string{"back"}, Independent: true, OneShot: true, UsesSlot: true, Updating: true, History: &placement.History{Mean: use, Deviation: placement.Resources{MemoryBytes: 3}, Peak: use, Borrowed: true},
 				With: []placement.Peer{{Service: "logs"}}, Apart: []placement.Peer{{Service: "idle", Soft: true}}, Prefer: []string{"node.role == worker"},
 				Running: []placement.Replica{
 					{Node: "b", Used: use}, {Node: "007", Used: use}, {Node: "b", Starting: true, Used: placement.Resources{MemoryBytes: 9}},

@@ -165,7 +165,7 @@ func (c *cluster) addNode(name value, node placement.Node, used placement.Sizes)
 func (c *cluster) readService(v value) {
 	fields := v.record("name", "image", "image_size", "mode", "replicas", "finished", "running", "starting", "slots",
 		"used", "starting_used", "reserved", "generic", "limits", "constraints", "spread", "max_per_node", "platforms",
-		"host_ports", "plugins", "volumes", "binds", "local_data", "start_first", "one_shot", "updating", "history", "local_networks", "labels")
+		"host_ports", "plugins", "volumes", "binds", "local_data", "start_first", "one_shot", "uses_slot", "updating", "history", "local_networks", "labels")
 	service := placement.Service{
 		Name:          fields.get("name").required().word(),
 		Image:         fields.get("image").word(),
@@ -184,6 +184,7 @@ func (c *cluster) readService(v value) {
 		StartFirst:    fields.get("start_first").boolean(),
 		LocalNetworks: fields.get("local_networks").words(),
 		OneShot:       fields.get("one_shot").boolean(),
+		UsesSlot:      fields.get("uses_slot").boolean(),
 		Updating:      fields.get("updating").boolean(),
 		History:       fields.get("history").history(),
 	}

@@ -93,6 +93,7 @@ type serviceEntry struct {
 	StartFirst    bool              `json:"start_first,omitempty"  yaml:"start_first,omitempty"`
 	LocalNetworks []string          `json:"local_networks,omitempty" yaml:"local_networks,omitempty,flow"`
 	OneShot       bool              `json:"one_shot,omitempty"     yaml:"one_shot,omitempty"`
+	UsesSlot      bool              `json:"uses_slot,omitempty"    yaml:"uses_slot,omitempty"`
 	Updating      bool              `json:"updating,omitempty"     yaml:"updating,omitempty"`
 	History       *historyEntry     `json:"history,omitempty"      yaml:"history,omitempty"`
 	Labels        map[string]string `json:"labels,omitempty"       yaml:"labels,omitempty"`
@@ -220,7 +221,7 @@ func describeService(service *placement.Service, stale map[string]bool) serviceE
 		Constraints: service.Constraints, Spread: service.Spread, MaxPerNode: service.MaxPerNode,
 		Plugins: describePlugins(service.Plugins), Volumes: service.Volumes, Labels: labels.Of(*service),
 		Binds: service.Binds, LocalData: service.LocalData, StartFirst: service.StartFirst,
-		LocalNetworks: service.LocalNetworks, OneShot: service.OneShot, Updating: service.Updating, History: describeHistory(service.History),
+		LocalNetworks: service.LocalNetworks, OneShot: service.OneShot, UsesSlot: service.UsesSlot, Updating: service.Updating, History: describeHistory(service.History),
 	}
 	if !service.Mode.IsGlobal() {
 		entry.Replicas = &service.Replicas

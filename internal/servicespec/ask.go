@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"regexp"
+	"slices"
 
 	"github.com/docker/cli/cli/compose/convert"
 	"github.com/moby/moby/api/types/swarm"
@@ -50,6 +52,19 @@ func Image(spec *swarm.TaskSpec) string {
 // StartsFirst reports whether an update starts each new task before it stops the old.
 func StartsFirst(spec *swarm.ServiceSpec) bool {
 	return spec.UpdateConfig != nil && spec.UpdateConfig.Order == swarm.UpdateOrderStartFirst
+}
+
+var slotTemplate = regexp.MustCompile(`\{\{[^}]*\.Task\.Slot`)
+
+// UsesSlot reports whether a task's host name, environment or mounts depend on its slot number.
+func UsesSlot(spec *swarm.ServiceSpec) bool {
+	container := spec.TaskTemplate.ContainerSpec
+	if container == nil {
+		return false
+	}
+	mounts, _ := json.Marshal(container.Mounts) // they are plain data
+	return slotTemplate.MatchString(container.Hostname) || slotTemplate.Match(mounts) ||
+		slices.ContainsFunc(container.Env, slotTemplate.MatchString)
 }
 
 // Clone shares nothing with spec.

@@ -29,6 +29,7 @@ func Model(spec swarm.ServiceSpec, networkDrivers map[string]string) (placement.
 	if container := spec.TaskTemplate.ContainerSpec; container != nil {
 		service.Image = container.Image
 		readMounts(&service, container.Mounts)
+		service.UsesSlot = UsesSlot(&spec)
 	}
 	service.StartFirst = spec.UpdateConfig != nil && spec.UpdateConfig.Order == swarm.UpdateOrderStartFirst
 	_, scheduled := spec.Labels[CronLabel]
