@@ -92,12 +92,12 @@ func (c *Coordinator) pilotOnce(ctx context.Context, pilot *autopilot.Pilot, mod
 			return c.logNews(ctx, log, []Decision{failed})
 		}
 	}
-	return c.locked(ctx, "automatic rebalance", func(lock backend.Lock) error {
+	return c.locked(ctx, "automatic rebalance", backend.Scope{}, func(lock backend.Lock) error {
 		if err := decide(lock); err != nil || verdict.Hold != "" {
 			return err
 		}
 		defer pilot.Acted(verdict.Steps)
-		_, err := c.makeMoves(ctx, lock, &cluster, verdict.Steps, automaticSettle, true)
+		_, err := c.makeMoves(ctx, lock, &cluster, verdict.Steps, MoveOptions{Settle: automaticSettle}, true)
 		return err
 	})
 }

@@ -140,9 +140,9 @@ func (c *Coordinator) Close() {
 	c.agent.Close()
 }
 
-// locked runs act while no other coordinator may write, on a state read under the lock.
-func (c *Coordinator) locked(ctx context.Context, operation string, act func(backend.Lock) error) error {
-	lock, err := c.backend.Lock(ctx, operation)
+// locked runs act with scope to itself, on a state that was read in its turn.
+func (c *Coordinator) locked(ctx context.Context, operation string, scope backend.Scope, act func(backend.Lock) error) error {
+	lock, err := c.backend.Lock(ctx, operation, scope)
 	if err != nil {
 		return err
 	}
@@ -165,7 +165,7 @@ func (c *Coordinator) locked(ctx context.Context, operation string, act func(bac
 // Remove deletes a stack, as docker stack rm does, and waits until it is gone.
 // It reports whether there was such a stack.
 func (c *Coordinator) Remove(ctx context.Context, stack string) (found bool, err error) {
-	err = c.locked(ctx, "rm "+stack, func(lock backend.Lock) error {
+	err = c.locked(ctx, "rm "+stack, backend.Scope{Stack: stack}, func(lock backend.Lock) error {
 		found, err = lock.Remove(ctx, stack)
 		return err
 	})

@@ -67,7 +67,13 @@ func (c *Coordinator) Data(ctx context.Context) ([]Data, []string, error) {
 // shares one, and returns their names. Swarm then starts them there. Unless
 // force is set, it refuses a node whose agent does not see the volumes.
 func (c *Coordinator) Adopt(ctx context.Context, service, node string, force bool) (adopted []string, err error) {
-	err = c.locked(ctx, "data adopt "+service, func(lock backend.Lock) error {
+	// Which services share its volumes is known only under the lock, so a first look says whom to wait for.
+	cluster, err := c.Observe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	scope := backend.Scope{Services: slices.Collect(maps.Keys(sharers(cluster.Snapshot, service)))}
+	err = c.locked(ctx, "data adopt "+service, scope, func(lock backend.Lock) error {
 		cluster, err := c.withLoad(ctx, lock)
 		if err != nil {
 			return err

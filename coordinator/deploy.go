@@ -2,7 +2,7 @@ package coordinator
 
 import (
 	"context"
-	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -96,7 +96,7 @@ func (c *Coordinator) decide(ctx context.Context, view backend.View, wish backen
 
 // Deploy plans the stack, applies the plan, and waits until the stack runs. A
 // plan that does not fit is returned without an error, and nothing is changed.
-// If ctx ends, every gate is opened before Deploy returns.
+// If ctx ends, every service has its own spec again before Deploy returns.
 func (c *Coordinator) Deploy(ctx context.Context, stack *compose.Stack, options Options) (Result, error) {
 	return c.carryOut(ctx, "deploy "+stack.Name, backend.Wish{Stack: stack}, options)
 }
@@ -140,7 +140,7 @@ func (c *Coordinator) carryOut(ctx context.Context, operation string, wish backe
 		return Result{}, err
 	}
 	if d.busy || d.Plan.Fits() && d.accepted.Writes {
-		err = c.locked(ctx, operation, func(lock backend.Lock) (err error) {
+		err = c.locked(ctx, operation, scopeOf(wish), func(lock backend.Lock) (err error) {
 			if d, err = c.decide(ctx, lock, wish, options); err != nil {
 				return err
 			}
@@ -155,26 +155,13 @@ func (c *Coordinator) carryOut(ctx context.Context, operation string, wish backe
 	if err != nil || !d.Plan.Fits() || options.Detach && !options.Replan {
 		return d.Result, err
 	}
-	d.Outcomes, err = c.verify(ctx, operation, d.deployment, d.Plan)
+	d.Outcomes, err = c.verify(ctx, operation, d.deployment, d.Result, options)
 	return d.Result, err
 }
 
-// verify waits for the services to run, and then makes the moves that are still due.
-func (c *Coordinator) verify(ctx context.Context, operation string, deployment backend.Deployment, plan placement.Plan) ([]Outcome, error) {
-	outcomes, moves, err := deployment.Await(ctx, plan)
-	if err != nil || len(moves) == 0 {
-		return outcomes, err
+func scopeOf(wish backend.Wish) backend.Scope {
+	if wish.Stack != nil {
+		return backend.Scope{Stack: wish.Stack.Name}
 	}
-	moveErr := c.locked(ctx, operation, func(lock backend.Lock) error {
-		var errs []error
-		for _, move := range moves {
-			c.notify(Event{Notice: "moving " + move.Service + " from " + move.From + " to " + move.To})
-			if errs = append(errs, lock.Move(ctx, move, 0)); ctx.Err() != nil {
-				break
-			}
-		}
-		return errors.Join(errs...)
-	})
-	outcomes, _, err = deployment.Await(ctx, plan)
-	return outcomes, errors.Join(moveErr, err)
+	return backend.Scope{Stack: wish.Rollback, Services: slices.Collect(maps.Keys(wish.Scale))}
 }

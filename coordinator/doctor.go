@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/internal/keys"
 	"github.com/swarmplace/swarmplace/internal/wire"
 	"github.com/swarmplace/swarmplace/placement"
@@ -80,12 +81,7 @@ func (c *Coordinator) Examine(ctx context.Context, port int) ([]Finding, error) 
 		f.examineKeys(&cluster, load, c.config.OperatorKeyPath)
 	}
 	inventory := &cluster.inventory
-	f.about("gates", Fault, inventory.Gated, "gates or pointers, which can block a failover, are on %s",
-		"unless a deploy is under way, run `swarmplace doctor --fix`")
-	if inventory.Busy && len(inventory.Gated) == 0 {
-		f = append(f, Finding{"gates", Warning, "an operation holds the cluster's lock", "if none is under way, run `swarmplace doctor --fix`"})
-	}
-	f.otherwise("gates", "nothing is left of any operation")
+	f.examineSteering(inventory)
 	f.examineHomes(&cluster)
 	f.about("data", Warning, inventory.Unbound, "a failover would ignore the required levels of %s", "deploy their stacks with swarmplace")
 	f.otherwise("data", "every hold is in place")
@@ -93,6 +89,34 @@ func (c *Coordinator) Examine(ctx context.Context, port int) ([]Finding, error) 
 		f = append(f, Finding{"records", Warning, warning, "correct what it names"})
 	}
 	return f, nil
+}
+
+func (f *findings) examineSteering(inventory *backend.Inventory) {
+	var labelled, unfinished []string
+	for _, left := range inventory.Leftovers {
+		switch {
+		case left.DelayedBy != "":
+			delayed := Finding{"gates", Warning, "the steering of " + left.Service + " cannot be cleared up yet: " + left.DelayedBy, "settle that, and run `swarmplace doctor --fix`"}
+			if !slices.Contains(*f, delayed) {
+				*f = append(*f, delayed)
+			}
+		case left.Node != "":
+			labelled = append(labelled, left.Node)
+		default:
+			unfinished = append(unfinished, left.Service)
+		}
+	}
+	const fix = "run `swarmplace doctor --fix`"
+	f.about("gates", Fault, slices.Compact(labelled), "an interrupted operation has left labels, which can block a failover, on %s", fix)
+	f.about("gates", Fault, unfinished, "an interrupted operation has left a steering spec, or a pending task, in %s", fix)
+	f.about("gates", Warning, inventory.Operations, "the cluster's lock is held by %s", "if that is no longer under way, "+fix)
+	f.about("updates", Fault, inventory.OldPorts, "a change of ports has not reached every task of %s", "run `docker service update --force` on each")
+	f.otherwise("gates", "nothing is left of any operation")
+	if !inventory.Plain {
+		f.about("scheduler", Fault, inventory.Unscheduled, "Swarm's scheduler has stopped assigning: it has not looked at the pending tasks of %s",
+			"restart Docker on the manager that `docker node ls` shows as the leader; before June 2025, a service with two placement preferences can cause this")
+		f.otherwise("scheduler", "no task is waiting for Swarm's scheduler")
+	}
 }
 
 func (f *findings) examineHomes(cluster *Cluster) {

@@ -134,54 +134,51 @@ func (c *Coordinator) Move(ctx context.Context, options MoveOptions) (result Mov
 		announce()
 		return result, nil
 	}
-	err = c.locked(ctx, strings.TrimSpace(options.operation()), func(lock backend.Lock) (err error) {
+	err = c.locked(ctx, strings.TrimSpace(options.operation()), backend.Scope{Node: options.Drain}, func(lock backend.Lock) (err error) {
 		if err := decide(lock); err != nil {
 			result = MoveResult{}
 			return err
 		}
-		if announce(); !isDue() {
-			return nil
+		if announce(); isDue() {
+			result.Made, err = c.makeMoves(ctx, lock, &cluster, result.Plan.Steps, options, false)
 		}
-		if result.Made, err = c.makeMoves(ctx, lock, &cluster, result.Plan.Steps, options.Settle, false); err != nil || options.Drain == "" {
-			return err
-		}
-		if err := c.moveLatecomers(ctx, lock, options, &result); err != nil {
-			return err
-		}
-		return lock.SetAvailability(ctx, cluster.node(options.Drain).ID, placement.Drain)
+		return err
 	})
+	if err == nil && isDue() && options.Drain != "" {
+		err = c.finishDrain(ctx, options, &result)
+	}
 	return result, err
 }
 
-// moveLatecomers deals with the tasks that a node was given while it was being emptied.
-func (c *Coordinator) moveLatecomers(ctx context.Context, lock backend.Lock, options MoveOptions, result *MoveResult) error {
+// finishDrain moves the tasks that a node was given while it was being emptied, and then drains it.
+func (c *Coordinator) finishDrain(ctx context.Context, options MoveOptions, result *MoveResult) (err error) {
 	const passes = 3
-	for range passes {
-		state, err := c.backend.Observe(ctx)
-		if err != nil {
+	for pass, isDrained := 0, false; !isDrained && err == nil; pass++ {
+		err = c.locked(ctx, options.operation(), backend.Scope{Node: options.Drain}, func(lock backend.Lock) error {
+			cluster, err := c.forMoves(ctx, lock)
+			if err != nil {
+				return err
+			}
+			late, err := cluster.PlanMoves(ctx, options)
+			switch {
+			case err != nil:
+				return err
+			case !late.Plan.Fits() && !options.Force:
+				return fmt.Errorf("the node was not drained, because a task has arrived meanwhile, and %s", late.Plan.Stuck[0])
+			case len(late.Plan.Steps) == 0:
+				isDrained = true
+				return lock.SetAvailability(ctx, cluster.node(options.Drain).ID, placement.Drain)
+			case pass == passes:
+				return errors.New("the node was not drained, because tasks keep arriving on it; pause it, and run the command again")
+			}
+			plan := &result.Plan
+			plan.Steps, plan.Moves = append(plan.Steps, late.Plan.Steps...), append(plan.Moves, late.Plan.Moves...)
+			made, err := c.makeMoves(ctx, lock, &cluster, late.Plan.Steps, options, false)
+			result.Made += made
 			return err
-		}
-		cluster, err := c.forMoves(ctx, state)
-		if err != nil {
-			return err
-		}
-		late, err := cluster.PlanMoves(ctx, options)
-		switch {
-		case err != nil:
-			return err
-		case !late.Plan.Fits() && !options.Force:
-			return fmt.Errorf("the node was not drained, because a task has arrived meanwhile, and %s", late.Plan.Stuck[0])
-		case len(late.Plan.Steps) == 0:
-			return nil
-		}
-		plan := &result.Plan
-		plan.Steps, plan.Moves = append(plan.Steps, late.Plan.Steps...), append(plan.Moves, late.Plan.Moves...)
-		made, err := c.makeMoves(ctx, lock, &cluster, late.Plan.Steps, options.Settle, false)
-		if result.Made += made; err != nil {
-			return err
-		}
+		})
 	}
-	return errors.New("the node was not drained, because tasks keep arriving on it; pause it, and run the command again")
+	return err
 }
 
 func (o MoveOptions) operation() string {
@@ -215,7 +212,14 @@ func (c *Cluster) pulls(steps []placement.Step) (pulls []backend.Pull) {
 }
 
 // makeMoves makes and logs steps until one fails, and returns how many it made.
-func (c *Coordinator) makeMoves(ctx context.Context, lock backend.Lock, cluster *Cluster, steps []placement.Step, settle time.Duration, automatic bool) (int, error) {
+func (c *Coordinator) makeMoves(ctx context.Context, lock backend.Lock, cluster *Cluster, steps []placement.Step, options MoveOptions, automatic bool) (int, error) {
+	var moves []placement.Move
+	for _, step := range steps {
+		moves = append(moves, step.Move)
+	}
+	if err := lock.ClaimMoves(ctx, moves, options.Drain); err != nil {
+		return 0, err
+	}
 	for made, step := range steps {
 		// The plan may have changed since the images were pulled for it.
 		if _, err := c.pull(ctx, cluster.pulls(steps[made:made+1])); err != nil {
@@ -225,7 +229,7 @@ func (c *Coordinator) makeMoves(ctx context.Context, lock backend.Lock, cluster 
 			return made, err
 		}
 		c.notify(Event{Notice: fmt.Sprintf("moving %s from %s to %s", step.Service, step.From, step.To)})
-		err := lock.Move(ctx, step.Move, settle)
+		err := lock.Move(ctx, step.Move, options.Settle)
 		decision := autopilot.NewDecision(time.Now(), step, autopilot.Moved)
 		if decision.Automatic = automatic; err != nil {
 			decision.Outcome, decision.Detail = autopilot.Failed, err.Error()

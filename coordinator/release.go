@@ -15,7 +15,7 @@ type Pin = backend.Pin
 // Release removes what swarmplace has added to a stack or, with no name, to the whole Swarm,
 // without restarting a task. It returns a pin for each service that is no longer held.
 func (c *Coordinator) Release(ctx context.Context, stack string) (unheld []Pin, err error) {
-	err = c.locked(ctx, "release "+stack, func(lock backend.Lock) (err error) {
+	err = c.locked(ctx, "release "+stack, backend.Scope{Stack: stack, All: stack == ""}, func(lock backend.Lock) (err error) {
 		onSwarm, isSwarm := lock.(*swarm.Lock)
 		switch {
 		case !isSwarm:

@@ -13,14 +13,14 @@ func (c *Coordinator) SetDefaultStrategy(ctx context.Context, strategy placement
 	if err := (placement.Options{Strategy: strategy}).Validate(); err != nil {
 		return badinput.Mark(err)
 	}
-	return c.locked(ctx, "strategy "+string(strategy), func(lock backend.Lock) error {
+	return c.locked(ctx, "strategy "+string(strategy), backend.Scope{}, func(lock backend.Lock) error {
 		return lock.SetStrategy(ctx, strategy)
 	})
 }
 
 // Activate lets a node take tasks again.
 func (c *Coordinator) Activate(ctx context.Context, node string) error {
-	return c.locked(ctx, "activate "+node, func(lock backend.Lock) error {
+	return c.locked(ctx, "activate "+node, backend.Scope{Node: node}, func(lock backend.Lock) error {
 		for _, known := range lock.Inventory().Nodes {
 			if known.Name == node {
 				return lock.SetAvailability(ctx, known.ID, placement.Active)

@@ -7,12 +7,12 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/swarm"
 )
 
-// sweepEvery, twice over and added to the lock's expiry, is the longest that a dead operation's gates stay closed.
+// sweepEvery, twice over and added to the lock's expiry, is the longest that a dead operation's service stays narrowed.
 const sweepEvery = 2 * time.Second
 
-// Sweep clears up after an operation that died, if one has. It waits until a
-// holder of the lock has finished or is known to be dead. With deadHolder, from
-// [Config.Guard], it deals with that holder alone, at once, and keeps trying.
+// Sweep clears up after operations that died, if any have. It waits until each
+// holder of the lock has shown that it lives, or is known to be dead. With deadHolder,
+// from [Config.Guard], it deals with that holder at once, and keeps trying.
 func (c *Coordinator) Sweep(ctx context.Context, deadHolder string) error {
 	manager, isSwarm := c.backend.(*swarm.Backend)
 	if !isSwarm {
@@ -20,14 +20,14 @@ func (c *Coordinator) Sweep(ctx context.Context, deadHolder string) error {
 	}
 	sweeper := manager.NewSweeper(deadHolder)
 	for {
-		busy, err := sweeper.Sweep(ctx)
-		if settled := !busy || deadHolder != ""; err == nil && settled || err != nil && deadHolder == "" {
+		again, err := sweeper.Sweep(ctx, true)
+		if err == nil && !again || err != nil && deadHolder == "" {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(sweepEvery / 4):
+		case <-time.After(sweepEvery / 8):
 		}
 	}
 }
@@ -44,7 +44,7 @@ func sweepForever(ctx context.Context, config ServeConfig) {
 		if sweeper == nil {
 			sweeper = manager.NewSweeper("")
 		}
-		_, err := sweeper.Sweep(ctx)
+		_, err := sweeper.Sweep(ctx, false)
 		return err
 	})
 }

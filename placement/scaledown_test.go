@@ -45,7 +45,7 @@ func TestAScaleDownChoosesItsReplicas(t *testing.T) {
 				test.edit(&web)
 			}
 			snapshot := cluster(nodes...)
-			snapshot.Services = append(test.others, runningOn(web, test.running...))
+			snapshot.Services = append([]placement.Service{runningOn(web, test.running...)}, test.others...)
 			web.Replicas = 0
 			for _, replicas := range test.want {
 				web.Replicas += replicas

@@ -27,7 +27,7 @@ type noFit struct{ error }
 var errNoFit = noFit{errors.New("the stack does not fit, and nothing was changed")}
 
 func main() {
-	// With SIGPIPE caught, a closed pipe cannot kill a deploy while its gates are closed.
+	// With SIGPIPE caught, a closed pipe cannot kill a deploy while a service is narrowed.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills

@@ -14,9 +14,9 @@ func (a *app) sweepCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "sweep",
 		Short: "Clear up after an interrupted operation",
-		Long: `Open the gates that an interrupted operation left closed, and bring the
-services that it was scaling to their full count. Managers' agents, and the
-next deploy, do this by themselves.`,
+		Long: `Give the service that an interrupted operation was steering its own spec and
+its full count, replace any task that it left pending, and remove its labels
+from the nodes. Managers' agents, and the next deploy, do this by themselves.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx, cancel := limit.bound(command.Context())

@@ -3,6 +3,7 @@ package backend
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/swarmplace/swarmplace/compose"
@@ -14,8 +15,8 @@ import (
 // Backend is a connection to a cluster.
 type Backend interface {
 	Observe(context.Context) (View, error)
-	// Lock waits until no other operation writes, and clears up after any that died.
-	Lock(ctx context.Context, operation string) (Lock, error)
+	// Lock waits for the turn to plan, and until no other operation holds anything in scope. It clears up after any that died.
+	Lock(ctx context.Context, operation string, scope Scope) (Lock, error)
 	// Record adds to the log of moves. It needs no lock.
 	Record(context.Context, ...autopilot.Decision) error
 	// Logs calls emit, from one goroutine, with what a service's tasks have printed.
@@ -32,9 +33,24 @@ type View interface {
 	Compare(context.Context, Wish) (Deployment, error)
 }
 
-// Lock is the right to write, and the view that was read under it.
+// Scope is what an operation must have to itself.
+type Scope struct {
+	Stack    string
+	Services []string
+	// Node covers the services that are coming to it, or leaving it.
+	Node string
+	All  bool
+}
+
+// ErrNotBegun is in the error of a move that was left out, since it could not have ended as planned.
+var ErrNotBegun = errors.New("it was not begun")
+
+// Lock is the right to write, and the view that was read under it. On a Swarm, other operations
+// go ahead once this one has claimed what it changes, as applying a plan or removing a stack does.
 type Lock interface {
 	View
+	// ClaimMoves must come before Move. drained, if set, names a node that others are to place nothing on.
+	ClaimMoves(ctx context.Context, moves []placement.Move, drained string) error
 	// Holder names this holding of the lock, if a sweep must follow its holder's death.
 	Holder() string
 	// Move returns once the replica has run on its new node for settle, or the move is undone.

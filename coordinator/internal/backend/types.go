@@ -49,10 +49,24 @@ type Inventory struct {
 	DecisionsError error
 	// Busy says that an operation is under way, or has left something behind.
 	Busy bool
-	// Gated names the nodes that have gate or pointer labels, and Unbound the services whose required levels a failover would ignore.
-	Gated, Unbound []string
+	// Operations describes those that hold the lock, and Leftovers what dead ones have not undone.
+	Operations []string
+	Leftovers  []Leftover
+	// Unbound names the services whose required levels a failover would ignore.
+	Unbound []string
+	// Unscheduled names those with a task that Swarm's scheduler has long left without an answer.
+	Unscheduled []string
+	// OldPorts names those with a task that a change of ports has not reached.
+	OldPorts []string
 	// Plain says that the nodes are plain engines, and no Swarm.
 	Plain bool
+}
+
+// Leftover is a trace of an interrupted operation: a service's label on Node or, without one, its spec or a pending task.
+type Leftover struct {
+	Service, Node string
+	// DelayedBy says why a sweep has to leave it for now, if it has.
+	DelayedBy string
 }
 
 // Event is news of an operation. It has either a Notice, or a Service and its progress.

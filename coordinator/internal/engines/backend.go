@@ -112,7 +112,7 @@ type lock struct {
 }
 
 // Lock implements [backend.Backend].
-func (b *Backend) Lock(ctx context.Context, _ string) (backend.Lock, error) {
+func (b *Backend) Lock(ctx context.Context, _ string, _ backend.Scope) (backend.Lock, error) {
 	waiting := time.AfterFunc(time.Second, func() { b.notify(backend.Event{Notice: "waiting for another operation"}) })
 	held, err := b.agent.Open(ctx, http.MethodPost, lockPath, nil)
 	if waiting.Stop(); err != nil {
@@ -127,6 +127,9 @@ func (b *Backend) Lock(ctx context.Context, _ string) (backend.Lock, error) {
 
 func (*lock) Holder() string                  { return "" }
 func (l *lock) Release(context.Context) error { return l.held.Close() }
+
+// ClaimMoves has nothing to claim, since this lock is not shared.
+func (*lock) ClaimMoves(context.Context, []placement.Move, string) error { return nil }
 
 func (l *lock) SetStrategy(ctx context.Context, strategy placement.Strategy) error {
 	return l.backend.edit(ctx, edit{Strategy: strategy})

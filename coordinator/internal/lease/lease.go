@@ -1,43 +1,38 @@
-// Package lease is the cluster-wide lock, kept in a Swarm config so that every
-// manager sees it. The holder renews it by rewriting the config's labels, which
-// also carry its journal. Clocks are never compared: a lease has expired when
-// an observer has seen its version stand still for long enough on its own clock.
+// Package lease is the cluster's lock, kept in a Swarm config so that every manager sees it.
+//
+// Operations hold it jointly. One at a time has the turn, in which it plans and records a claim;
+// then they run side by side. Each renews its own entry by rewriting the config's labels. The
+// clocks of different hosts are never compared: a holder is dead when an observer has seen its
+// entry stand still for long enough, on its own clock or on the Swarm's.
 package lease
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"strconv"
+	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
-	"github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
+
+	"github.com/swarmplace/swarmplace/coordinator/internal/store"
 )
 
 // ConfigName is the name of the config that exists while the lock is held.
 const ConfigName = "swarmplace-lock"
 
 const (
-	formatVersion = 1
-
-	versionLabel   = "swarmplace.version"
-	holderLabel    = "swarmplace.holder"
-	operationLabel = "swarmplace.operation"
-	journalLabel   = "swarmplace.journal"
-
-	// Expiry outlasts a few failed renewals, yet frees a dead holder's gates well within 30 s.
+	// Expiry outlasts a few failed renewals, yet lets a dead holder's service be freed well within 30 s.
 	Expiry = 15 * time.Second
-	// A holder renews five times per expiry, and gives up after two thirds of
-	// one, so that it has stopped writing before anyone else may start.
+	// A holder renews five times per expiry, and stops writing after two thirds
+	// of one without a renewal, which is before anyone else may start.
 	renewEvery = Expiry / 5
 	trustFor   = Expiry * 2 / 3
 )
 
-// ErrLost is the cause of a lease's context ending early.
+// ErrLost says that the holder may no longer write.
 var ErrLost = errors.New("lost the cluster lock, because it could not be renewed in time or was taken over; run the command again")
 
 // Store is the part of a Docker client that a lease needs.
@@ -48,36 +43,25 @@ type Store interface {
 	ConfigRemove(context.Context, string, client.ConfigRemoveOptions) (client.ConfigRemoveResult, error)
 }
 
-// Lease is the lock, held.
+// Lease is a share of the lock. It starts with the turn.
 type Lease struct {
 	// Holder is a random name for this holding of the lock.
 	Holder string
-	// Interrupted is the operation of the dead holder that the lock was taken from, if any.
+	// Interrupted names the operations of the dead holders that this one has taken over from, if any.
 	Interrupted string
+	// Journal is what such a holder left, if it had format 1.
+	Journal string
+	// Others are the operations that were under way when the turn began.
+	Others []Holder
 
-	store     Store
-	configID  string
-	operation string
-	lost      context.Context
-	lose      context.CancelFunc
-	stop      func()
+	store    Store
+	configID string
+	lost     context.Context
+	lose     context.CancelFunc
+	stop     func()
 
 	mu        sync.Mutex
-	journal   string
 	renewedAt time.Time
-}
-
-func newLease(store Store, operation string) *Lease {
-	return &Lease{Holder: rand.Text(), store: store, operation: operation}
-}
-
-func (l *Lease) spec() swarm.ConfigSpec {
-	return swarm.ConfigSpec{
-		Annotations: swarm.Annotations{Name: ConfigName, Labels: map[string]string{
-			versionLabel: strconv.Itoa(formatVersion), holderLabel: l.Holder,
-			operationLabel: l.operation, journalLabel: l.journal,
-		}},
-	}
 }
 
 // hold starts renewing a lease that was written no earlier than since.
@@ -96,85 +80,98 @@ func (l *Lease) hold(ctx context.Context, configID string, since time.Time) {
 			case <-l.lost.Done():
 				return
 			case <-ticker.C:
-				l.mu.Lock()
-				_ = l.renew(l.lost) // a failure that lasts shows in Check
-				l.mu.Unlock()
-				if l.Check() != nil {
-					l.lose()
-				}
+				_ = l.update(l.lost, func(*roster, *entry) {}) // a failure that lasts shows in Check
 			}
 		}
 	}()
 }
 
-// renew rewrites the labels, if the lock is still ours. l.mu is held.
-func (l *Lease) renew(ctx context.Context) error {
+// update renews the holder's entry, if it is still there, and lets edit change it and the roster.
+func (l *Lease) update(ctx context.Context, edit func(*roster, *entry)) error {
 	ctx, cancel := context.WithTimeout(ctx, renewEvery)
 	defer cancel()
-	started := time.Now()
-	current, err := l.inspectOwn(ctx)
-	if err != nil {
-		return err
+	for {
+		started := time.Now()
+		found, err := l.store.ConfigInspect(ctx, l.configID, client.ConfigInspectOptions{})
+		if err != nil && !errdefs.IsNotFound(err) {
+			return fmt.Errorf("read the cluster lock: %w", err)
+		}
+		r, _ := readRoster(found.Config) // one that is gone or unreadable has no entry of ours
+		own, isHeld := r.Holders[l.Holder]
+		if !isHeld || l.lost.Err() != nil {
+			l.lose()
+			return ErrLost
+		}
+		own.Renewals, own.RenewedBy = own.Renewals+1, time.Time{}
+		edit(&r, &own)
+		if _, stays := r.Holders[l.Holder]; stays {
+			r.Holders[l.Holder] = own
+		}
+		_, err = l.store.ConfigUpdate(ctx, l.configID, client.ConfigUpdateOptions{Version: found.Config.Version, Spec: r.spec()})
+		if err == nil {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.renewedAt = started
+			return nil
+		}
+		if !store.IsOutOfSequence(err) {
+			return fmt.Errorf("renew the cluster lock: %w", err)
+		}
+		// Holders that started together would otherwise keep colliding.
+		select {
+		case <-ctx.Done():
+		case <-time.After(rand.N(retryEvery)):
+		}
 	}
-	if _, err := l.store.ConfigUpdate(ctx, l.configID, client.ConfigUpdateOptions{Version: current.Version, Spec: l.spec()}); err != nil {
-		return fmt.Errorf("renew the cluster lock: %w", err)
-	}
-	l.renewedAt = started
-	return nil
 }
 
-func (l *Lease) inspectOwn(ctx context.Context) (swarm.Config, error) {
-	found, err := l.store.ConfigInspect(ctx, l.configID, client.ConfigInspectOptions{})
-	if errdefs.IsNotFound(err) || err == nil && found.Config.Spec.Labels[holderLabel] != l.Holder {
-		l.lose()
-		return swarm.Config{}, ErrLost
-	}
-	if err != nil {
-		return swarm.Config{}, fmt.Errorf("read the cluster lock: %w", err)
-	}
-	return found.Config, nil
-}
-
-// Check returns [ErrLost] unless it is safe to write to the cluster now.
-func (l *Lease) Check() error {
+// Check returns [ErrLost] unless it is safe to write to the cluster now. After an outage
+// it renews the lease first, which works unless someone has taken over meanwhile.
+func (l *Lease) Check(ctx context.Context) error {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.lost.Err() != nil || time.Since(l.renewedAt) > trustFor {
+	isFresh := time.Since(l.renewedAt) <= trustFor
+	l.mu.Unlock()
+	if l.lost.Err() != nil || !isFresh && l.update(ctx, func(*roster, *entry) {}) != nil {
 		return ErrLost
 	}
 	return nil
 }
 
-// Journal returns what was last recorded, by this holder or by the dead one before it.
-func (l *Lease) Journal() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.journal
+// Claim records what the holder is going to change, for others to respect, and ends its turn.
+// Once the turn has ended, a claim may only shrink.
+func (l *Lease) Claim(ctx context.Context, claim string) error {
+	return l.update(ctx, func(r *roster, own *entry) {
+		if own.Claim, own.Journal = claim, l.Journal; r.Turn == l.Holder {
+			r.Turn = ""
+		}
+	})
 }
 
-// Record stores what the next holder must do if this one dies.
-func (l *Lease) Record(ctx context.Context, journal string) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if journal == l.journal {
-		return nil
-	}
-	l.journal = journal
-	return l.renew(ctx)
-}
-
-// Release gives the lock up and discards the journal.
+// Release gives up this share of the lock. The last holder removes the config.
 func (l *Lease) Release(ctx context.Context) error {
 	defer l.stop()
-	// Removal takes no version, so it is safe only while nobody may take over.
-	if err := l.Check(); err != nil {
+	isLast := false
+	err := l.update(ctx, func(r *roster, _ *entry) {
+		// Removal takes no version, so it is safe only with the turn, which keeps others from joining.
+		if isLast = len(r.Holders) == 1; isLast {
+			r.Turn = l.Holder
+			return
+		}
+		if delete(r.Holders, l.Holder); r.Turn == l.Holder {
+			r.Turn = ""
+		}
+	})
+	if err == nil && isLast {
+		_, err = l.store.ConfigRemove(ctx, l.configID, client.ConfigRemoveOptions{})
+	}
+	switch {
+	case err == nil || errdefs.IsNotFound(err):
+		return nil
+	case errors.Is(err, ErrLost):
 		return err
 	}
-	if _, err := l.store.ConfigRemove(ctx, l.configID, client.ConfigRemoveOptions{}); err != nil && !errdefs.IsNotFound(err) {
-		return fmt.Errorf("release the cluster lock, which will now expire in %s: %w", Expiry, err)
-	}
-	return nil
+	return fmt.Errorf("release the cluster lock, which will now expire in %s: %w", Expiry, err)
 }
 
-// Abandon stops renewing, and leaves the lock and its journal for another to take over.
+// Abandon stops renewing, and leaves the holder's entry for another to take over.
 func (l *Lease) Abandon() { l.stop() }

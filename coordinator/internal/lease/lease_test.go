@@ -20,24 +20,24 @@ import (
 
 var errOutage = errors.New("the Swarm has no leader")
 
-// store holds at most one config, under Swarm's rules for names and versions.
-type store struct {
+// oneConfig holds at most one config, under Swarm's rules for names and versions.
+type oneConfig struct {
 	mu     sync.Mutex
 	config *swarm.Config
 	index  uint64
 }
 
-func (s *store) write(id string, spec swarm.ConfigSpec) {
+func (s *oneConfig) write(id string, spec swarm.ConfigSpec) {
 	s.index++
-	s.config = &swarm.Config{ID: id, Meta: swarm.Meta{Version: swarm.Version{Index: s.index}}, Spec: spec}
+	s.config = &swarm.Config{ID: id, Meta: swarm.Meta{Version: swarm.Version{Index: s.index}, UpdatedAt: time.Now()}, Spec: spec}
 }
 
-func (s *store) has(id string) bool {
+func (s *oneConfig) has(id string) bool {
 	return s.config != nil && (id == s.config.ID || id == s.config.Spec.Name)
 }
 
 // labels returns the lock's labels, or nil if it is free.
-func (s *store) labels() map[string]string {
+func (s *oneConfig) labels() map[string]string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.config == nil {
@@ -47,17 +47,17 @@ func (s *store) labels() map[string]string {
 }
 
 // plant stores a config as some other program would.
-func (s *store) plant(labels map[string]string) {
+func (s *oneConfig) plant(labels map[string]string) {
 	s.write("planted", swarm.ConfigSpec{Annotations: swarm.Annotations{Name: ConfigName, Labels: labels}})
 }
 
 // link is one process's way to the store, on which faults can be injected.
 type link struct {
-	*store
+	*oneConfig
 	// down makes every call fail, and hung makes every call wait for its context.
 	down, hung atomic.Bool
-	// beforeUpdate runs between a contender's read and its write.
-	beforeUpdate func()
+	// beforeUpdate and beforeRemove run between a read and the write that follows it.
+	beforeUpdate, beforeRemove func()
 }
 
 func (l *link) call(ctx context.Context, act func() error) error {
@@ -115,6 +115,9 @@ func (l *link) ConfigUpdate(ctx context.Context, id string, options client.Confi
 }
 
 func (l *link) ConfigRemove(ctx context.Context, id string, _ client.ConfigRemoveOptions) (client.ConfigRemoveResult, error) {
+	if l.beforeRemove != nil {
+		l.beforeRemove()
+	}
 	return client.ConfigRemoveResult{}, l.call(ctx, func() error {
 		if !l.has(id) {
 			return errdefs.ErrNotFound
@@ -125,9 +128,9 @@ func (l *link) ConfigRemove(ctx context.Context, id string, _ client.ConfigRemov
 }
 
 // inBubble runs test on virtual time, with an empty store.
-func inBubble(t *testing.T, test func(*testing.T, *store)) {
+func inBubble(t *testing.T, test func(*testing.T, *oneConfig)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(t, &store{}) })
+	synctest.Test(t, func(t *testing.T) { test(t, &oneConfig{}) })
 }
 
 func acquire(t *testing.T, via *link, operation string) *Lease {
@@ -148,13 +151,13 @@ func must(t *testing.T, err error) {
 }
 
 func TestHoldersTakeTurns(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *store) {
+	inBubble(t, func(t *testing.T, s *oneConfig) {
 		const contenders = 5
 		var inside, served atomic.Int32
 		var group sync.WaitGroup
 		for range contenders {
 			group.Go(func() {
-				held, err := (&Contender{Store: &link{store: s}, Operation: "deploy"}).Acquire(t.Context(), func(string) {})
+				held, err := (&Contender{Store: &link{oneConfig: s}, Operation: "deploy"}).Acquire(t.Context(), func(string) {})
 				if err != nil {
 					t.Error(err)
 					return
@@ -177,95 +180,177 @@ func TestHoldersTakeTurns(t *testing.T) {
 }
 
 func TestRenewalKeepsOthersWaiting(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *store) {
-		held := acquire(t, &link{store: s}, "deploy shop") // whose context has ended by now
+	inBubble(t, func(t *testing.T, s *oneConfig) {
+		held := acquire(t, &link{oneConfig: s}, "deploy shop") // whose context has ended by now
 		ctx, cancel := context.WithTimeout(t.Context(), 10*Expiry+retryEvery/2)
 		defer cancel()
 		var told []string
-		_, err := (&Contender{Store: &link{store: s}, Operation: "rm"}).Acquire(ctx, func(other string) { told = append(told, other) })
+		_, err := (&Contender{Store: &link{oneConfig: s}, Operation: "rm"}).Acquire(ctx, func(other string) { told = append(told, other) })
 		if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "deploy shop") {
 			t.Errorf("got %v, want a time-out that names the holder", err)
 		}
 		if !slices.Equal(told, []string{"deploy shop"}) {
 			t.Errorf("was told of %q, want the holder once", told)
 		}
-		must(t, held.Check())
+		must(t, held.Check(t.Context()))
 	})
 }
 
-func TestExpiryHandsOverTheJournal(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *store) {
-		first := acquire(t, &link{store: s}, "deploy shop")
-		must(t, first.Record(t.Context(), "half done"))
-		first.Abandon()
+func TestClaimsLetOthersGoAheadUnlessTheyConflict(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *oneConfig) {
+		first := acquire(t, &link{oneConfig: s}, "deploy shop")
+		must(t, first.Claim(t.Context(), "shop_web"))
+		started := time.Now()
+		second := acquire(t, &link{oneConfig: s}, "deploy blog")
+		if time.Since(started) > 0 || !slices.Equal(second.Others, []Holder{{"deploy shop", "shop_web"}}) {
+			t.Errorf("after %s it found %v", time.Since(started), second.Others)
+		}
+		must(t, second.Claim(t.Context(), "blog_web"))
+
+		time.AfterFunc(time.Minute, func() { _ = first.Release(t.Context()) })
+		var told []string
+		rival := &Contender{Store: &link{oneConfig: s}, Operation: "scale", Conflict: func(claim string) string {
+			return map[string]string{"shop_web": claim}[claim]
+		}}
+		third, err := rival.Acquire(t.Context(), func(other string) { told = append(told, other) })
+		must(t, err)
+		if time.Since(started) < time.Minute || !slices.Equal(told, []string{"deploy shop, which holds shop_web"}) {
+			t.Errorf("after %s it was told %q", time.Since(started), told)
+		}
+		if must(t, second.Release(t.Context())); s.labels() == nil {
+			t.Error("the lock was removed under a holder")
+		}
+		if must(t, third.Release(t.Context())); s.labels() != nil {
+			t.Errorf("the last holder left %v", s.labels())
+		}
+	})
+}
+
+func TestNobodyJoinsALockThatIsBeingRemoved(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *oneConfig) {
+		via := &link{oneConfig: s}
+		last := acquire(t, via, "deploy")
+		must(t, last.Claim(t.Context(), "shop_web"))
+		via.beforeRemove = func() {
+			if joined, _, _ := (&Contender{Store: &link{oneConfig: s}, Operation: "rm"}).TryAcquire(t.Context()); joined != nil {
+				joined.Abandon()
+				t.Error("one joined")
+			}
+		}
+		must(t, last.Release(t.Context()))
+	})
+}
+
+func TestCompatALockOfFormat1IsWaitedForAndHandsOverItsJournal(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *oneConfig) {
+		s.plant(map[string]string{versionLabel: "1", holderLabel: "OLD", operationLabel: "deploy shop", journalLabel: "half done"})
 		// The time before a contender first looks does not count, since clocks are never compared.
 		time.Sleep(time.Hour)
 
 		started := time.Now()
-		second := acquire(t, &link{store: s}, "sweep")
+		second := acquire(t, &link{oneConfig: s}, "sweep")
 		if waited := time.Since(started); waited < Expiry || waited > Expiry+retryEvery {
 			t.Errorf("took over after %s, want %s", waited, Expiry)
 		}
-		if second.Interrupted != "deploy shop" || second.Journal() != "half done" {
-			t.Errorf("inherited %q with the journal %q", second.Interrupted, second.Journal())
+		if second.Interrupted != "deploy shop" || second.Journal != "half done" {
+			t.Errorf("inherited %q with the journal %q", second.Interrupted, second.Journal)
+		}
+		// Format 1 waits for a lock that has these labels, and refuses to take it over.
+		if labels := s.labels(); labels[versionLabel] != "2" || labels[holderLabel] == "" || labels[operationLabel] != "sweep" {
+			t.Errorf("the lock is now %v", labels)
 		}
 
 		second.Abandon()
-		third := acquire(t, &link{store: s}, "sweep")
-		if third.Journal() != "half done" {
-			t.Errorf("after a second death the journal is %q", third.Journal())
+		third := acquire(t, &link{oneConfig: s}, "sweep")
+		if third.Journal != "half done" {
+			t.Errorf("after a second death the journal is %q", third.Journal)
 		}
 		must(t, third.Release(t.Context()))
-		if fresh := acquire(t, &link{store: s}, "deploy"); fresh.Journal() != "" || fresh.Interrupted != "" {
-			t.Errorf("after a release, inherited %q with the journal %q", fresh.Interrupted, fresh.Journal())
+		if fresh := acquire(t, &link{oneConfig: s}, "deploy"); fresh.Journal != "" || fresh.Interrupted != "" {
+			t.Errorf("after a release, inherited %q with the journal %q", fresh.Interrupted, fresh.Journal)
 		}
 	})
 }
 
 func TestOnlyTheNamedHolderIsTakenOverAtOnce(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *store) {
-		first := acquire(t, &link{store: s}, "deploy")
-		taken, busyWith, err := (&Contender{Store: &link{store: s}, Operation: "sweep", Dead: "another"}).TryTakeOver(t.Context())
-		if taken != nil || busyWith != "deploy" || err != nil {
-			t.Fatalf("for another holder, got %v, %q, %v", taken, busyWith, err)
+	inBubble(t, func(t *testing.T, s *oneConfig) {
+		first := acquire(t, &link{oneConfig: s}, "deploy")
+		taken, isUnsure, err := (&Contender{Store: &link{oneConfig: s}, Operation: "sweep", Dead: "another"}).TryTakeOver(t.Context())
+		if taken != nil || !isUnsure || err != nil {
+			t.Fatalf("for another holder, got %v, %t, %v", taken, isUnsure, err)
 		}
-		taken, _, err = (&Contender{Store: &link{store: s}, Operation: "sweep", Dead: first.Holder}).TryTakeOver(t.Context())
+		taken, _, err = (&Contender{Store: &link{oneConfig: s}, Operation: "sweep", Dead: first.Holder}).TryTakeOver(t.Context())
 		if taken == nil {
 			t.Fatalf("no take-over: %v", err)
 		}
 		defer taken.Abandon()
 
 		// If the first is alive after all, it can neither write nor free the lock.
-		for _, err := range []error{first.Record(t.Context(), "late"), first.Check(), first.Release(t.Context())} {
+		for _, err := range []error{first.Claim(t.Context(), "late"), first.Check(t.Context()), first.Release(t.Context())} {
 			if !errors.Is(err, ErrLost) {
 				t.Errorf("got %v, want ErrLost", err)
 			}
 		}
-		if labels := s.labels(); labels[holderLabel] != taken.Holder || labels[journalLabel] != "" {
-			t.Errorf("the lock is now %v", labels)
+		if holders := s.labels()[rosterLabel]; !strings.Contains(holders, taken.Holder) || strings.Contains(holders, "late") {
+			t.Errorf("the holders are now %s", holders)
 		}
 	})
 }
 
+func TestADeadHolderIsTakenOverBesideALiveOne(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *oneConfig) {
+		for _, operation := range []string{"lives", "dies"} {
+			held := acquire(t, &link{oneConfig: s}, operation)
+			if must(t, held.Claim(t.Context(), operation)); operation == "dies" {
+				held.Abandon()
+			}
+		}
+		sweeper := &Contender{Store: &link{oneConfig: s}, Operation: "sweep"}
+		for started := time.Now(); time.Since(started) <= Expiry; time.Sleep(time.Second) {
+			if taken, _, _ := sweeper.TryTakeOver(t.Context()); taken != nil {
+				defer taken.Abandon()
+				if taken.Interrupted != "dies" || !slices.Equal(taken.Others, []Holder{{"lives", "lives"}}) {
+					t.Errorf("it took over from %q, beside %v", taken.Interrupted, taken.Others)
+				}
+				return
+			}
+		}
+		t.Error("it was not taken over")
+	})
+}
+
 func TestOneOfTwoTakeOversWins(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *store) {
-		dead := acquire(t, &link{store: s}, "deploy")
+	inBubble(t, func(t *testing.T, s *oneConfig) {
+		dead := acquire(t, &link{oneConfig: s}, "deploy")
 		dead.Abandon()
 		var winner *Lease
-		slow := &link{store: s, beforeUpdate: func() {
-			winner, _, _ = (&Contender{Store: &link{store: s}, Operation: "quick", Dead: dead.Holder}).TryTakeOver(t.Context())
+		slow := &link{oneConfig: s, beforeUpdate: func() {
+			winner, _, _ = (&Contender{Store: &link{oneConfig: s}, Operation: "quick", Dead: dead.Holder}).TryTakeOver(t.Context())
 		}}
-		loser, busyWith, err := (&Contender{Store: slow, Operation: "slow", Dead: dead.Holder}).TryTakeOver(t.Context())
-		if winner == nil || loser != nil || busyWith == "" || err != nil {
-			t.Fatalf("winner %v; the other got %v, %q, %v", winner, loser, busyWith, err)
+		loser, isUnsure, err := (&Contender{Store: slow, Operation: "slow", Dead: dead.Holder}).TryTakeOver(t.Context())
+		if winner == nil || loser != nil || !isUnsure || err != nil {
+			t.Fatalf("winner %v; the other got %v, %t, %v", winner, loser, isUnsure, err)
 		}
 		must(t, winner.Release(t.Context()))
 	})
 }
 
+func TestALongOutageKeepsALeaseThatNobodyTook(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *oneConfig) {
+		via := &link{oneConfig: s}
+		held := acquire(t, via, "deploy")
+		via.down.Store(true)
+		if time.Sleep(2 * Expiry); !errors.Is(held.Check(t.Context()), ErrLost) {
+			t.Error("it may write without a renewal")
+		}
+		via.down.Store(false)
+		must(t, errors.Join(held.Check(t.Context()), held.Release(t.Context())))
+	})
+}
+
 func TestShortOutageKeepsTheLease(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *store) {
-		via := &link{store: s}
+	inBubble(t, func(t *testing.T, s *oneConfig) {
+		via := &link{oneConfig: s}
 		held := acquire(t, via, "deploy")
 		via.down.Store(true)
 		time.Sleep(2*renewEvery + time.Second)
@@ -278,19 +363,19 @@ func TestShortOutageKeepsTheLease(t *testing.T) {
 func TestCutOffHolderStopsBeforeAnotherStarts(t *testing.T) {
 	for _, fault := range []string{"down", "hung"} {
 		t.Run(fault, func(t *testing.T) {
-			inBubble(t, func(t *testing.T, s *store) {
-				via := &link{store: s}
+			inBubble(t, func(t *testing.T, s *oneConfig) {
+				via := &link{oneConfig: s}
 				first := acquire(t, via, "deploy")
 				via.down.Store(fault == "down")
 				via.hung.Store(fault == "hung")
-				second := acquire(t, &link{store: s}, "sweep")
-				if err := first.Check(); !errors.Is(err, ErrLost) {
+				second := acquire(t, &link{oneConfig: s}, "sweep")
+				if err := first.Check(t.Context()); !errors.Is(err, ErrLost) {
 					t.Errorf("at the take-over, the first holder's check gave %v", err)
 				}
 
 				via.down.Store(false)
 				via.hung.Store(false)
-				if err := first.Release(t.Context()); !errors.Is(err, ErrLost) || s.labels()[holderLabel] != second.Holder {
+				if err := first.Release(t.Context()); !errors.Is(err, ErrLost) || !strings.Contains(s.labels()[rosterLabel], second.Holder) {
 					t.Errorf("back in touch, its release gave %v and left %v", err, s.labels())
 				}
 			})
@@ -299,22 +384,22 @@ func TestCutOffHolderStopsBeforeAnotherStarts(t *testing.T) {
 }
 
 func TestRemovedLockIsLostAtTheNextRenewal(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *store) {
-		via := &link{store: s}
+	inBubble(t, func(t *testing.T, s *oneConfig) {
+		via := &link{oneConfig: s}
 		held := acquire(t, via, "deploy")
 		_, err := via.ConfigRemove(t.Context(), ConfigName, client.ConfigRemoveOptions{})
 		must(t, err)
 		time.Sleep(renewEvery)
 		synctest.Wait()
-		if err := held.Check(); !errors.Is(err, ErrLost) {
+		if err := held.Check(t.Context()); !errors.Is(err, ErrLost) {
 			t.Errorf("got %v, want ErrLost", err)
 		}
 	})
 }
 
 func TestOutageIsAnErrorAndNotAWait(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *store) {
-		via := &link{store: s}
+	inBubble(t, func(t *testing.T, s *oneConfig) {
+		via := &link{oneConfig: s}
 		via.down.Store(true)
 		if _, err := (&Contender{Store: via, Operation: "deploy"}).Acquire(t.Context(), func(string) {}); !errors.Is(err, errOutage) {
 			t.Errorf("got %v, want the outage", err)
@@ -334,9 +419,9 @@ func TestUnreadableLockIsLeftAlone(t *testing.T) {
 		"someone else's config": {map[string]string{"team": "ops"}, "is not swarmplace's lock"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inBubble(t, func(t *testing.T, s *store) {
+			inBubble(t, func(t *testing.T, s *oneConfig) {
 				s.plant(maps.Clone(test.labels))
-				held, err := (&Contender{Store: &link{store: s}, Operation: "rm"}).Acquire(t.Context(), func(string) {})
+				held, err := (&Contender{Store: &link{oneConfig: s}, Operation: "rm"}).Acquire(t.Context(), func(string) {})
 				if held != nil {
 					held.Abandon()
 				}
@@ -352,9 +437,9 @@ func TestUnreadableLockIsLeftAlone(t *testing.T) {
 }
 
 func TestAReadThatHangsDoesNotDelayATakeOver(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *store) {
-		acquire(t, &link{store: s}, "drain").Abandon()
-		via := &link{store: s}
+	inBubble(t, func(t *testing.T, s *oneConfig) {
+		acquire(t, &link{oneConfig: s}, "drain").Abandon()
+		via := &link{oneConfig: s}
 		time.AfterFunc(retryEvery/2, func() { via.hung.Store(true) })
 		time.AfterFunc(Expiry-time.Second, func() { via.hung.Store(false) })
 		ctx, cancel := context.WithTimeout(t.Context(), Expiry+2*renewEvery)

@@ -60,7 +60,7 @@ func (d Document[T]) Read(configs []swarm.Config) (T, error) {
 		return value, fmt.Errorf("the config %s has format %d, and this swarmplace reads up to %d; upgrade swarmplace", d.Name, version, d.Version)
 	}
 	if err == nil {
-		err = decode(config.Spec.Labels[contentLabel], &value)
+		err = Decode(config.Spec.Labels[contentLabel], &value)
 	}
 	if err != nil {
 		return *new(T), fmt.Errorf("the config %s is damaged, or not swarmplace's; `docker config rm %[1]s` starts it afresh: %w", d.Name, err)
@@ -68,7 +68,8 @@ func (d Document[T]) Read(configs []swarm.Config) (T, error) {
 	return value, nil
 }
 
-func decode[T any](content string, value *T) error {
+// Decode is the inverse of [Encode].
+func Decode[T any](content string, value *T) error {
 	plain, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(content)))
 	if err != nil {
 		return err
@@ -76,7 +77,8 @@ func decode[T any](content string, value *T) error {
 	return json.NewDecoder(io.LimitReader(plain, maxContentBytes)).Decode(value)
 }
 
-func encode[T any](value T) (string, error) {
+// Encode packs a value for a label.
+func Encode[T any](value T) (string, error) {
 	var packed bytes.Buffer
 	packer := gzip.NewWriter(&packed)
 	if err := json.NewEncoder(packer).Encode(value); err != nil {
@@ -92,9 +94,25 @@ func encode[T any](value T) (string, error) {
 	return content, nil
 }
 
-// Update edits the document. The caller holds the cluster's lock. A document
+// IsOutOfSequence reports whether Swarm refused a write because the object had
+// changed since it was read. The API gives that no status code of its own.
+func IsOutOfSequence(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "update out of sequence")
+}
+
+// Update edits the document, and starts again if someone else has written it meanwhile. A document
 // that cannot be read is left whole, and one that edit does not change is not written.
 func (d Document[T]) Update(ctx context.Context, docker client.ConfigAPIClient, edit func(*T)) error {
+	for {
+		// Each conflict means that another writer has finished, so this ends.
+		err := d.updateOnce(ctx, docker, edit)
+		if !IsOutOfSequence(err) && !errdefs.IsConflict(err) && !errdefs.IsAlreadyExists(err) {
+			return err
+		}
+	}
+}
+
+func (d Document[T]) updateOnce(ctx context.Context, docker client.ConfigAPIClient, edit func(*T)) error {
 	var configs []swarm.Config
 	if found, err := docker.ConfigInspect(ctx, d.Name, client.ConfigInspectOptions{}); err == nil {
 		configs = append(configs, found.Config)
@@ -105,9 +123,9 @@ func (d Document[T]) Update(ctx context.Context, docker client.ConfigAPIClient, 
 	if err != nil {
 		return err
 	}
-	before, _ := encode(value) // a failure here recurs below
+	before, _ := Encode(value) // a failure here recurs below
 	edit(&value)
-	content, err := encode(value)
+	content, err := Encode(value)
 	if err == nil && content != before {
 		err = d.write(ctx, docker, d.find(configs), content)
 	}

@@ -14,7 +14,7 @@ func stored(version, content string) []swarm.Config {
 
 func TestRead(t *testing.T) {
 	notes := Document[[]string]{Name: "notes", Version: 1}
-	content, err := encode([]string{"a", "b"})
+	content, err := Encode([]string{"a", "b"})
 	if err != nil {
 		t.Fatal(err)
 	}

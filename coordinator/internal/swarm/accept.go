@@ -9,6 +9,7 @@ import (
 	api "github.com/moby/moby/api/types/swarm"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/coordinator/internal/swarm/steering"
 	"github.com/swarmplace/swarmplace/internal/badinput"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
@@ -37,7 +38,7 @@ func (d *Deployment) accept(plan *placement.Plan) (warnings []string, err error)
 		if c.current == nil || c.deferred {
 			continue
 		}
-		c.differs = d.state.comparable(c.spec).Against(d.state.comparable(withoutHandles(c.current.Spec)))
+		c.differs = d.state.comparable(c.spec).Against(d.state.comparable(steering.WithoutHandles(c.current.Spec)))
 		if warning := d.weighLogin(c); warning != "" {
 			warnings = append(warnings, warning)
 		}
@@ -57,9 +58,7 @@ func (d *Deployment) accept(plan *placement.Plan) (warnings []string, err error)
 
 // isHalfUpdated reports whether a failed rollout has paused with replicas still to replace.
 func (d *Deployment) isHalfUpdated(service *api.Service) bool {
-	return updateState(service) == api.UpdateStatePaused && d.state.tasks[service.ID].any(func(task *api.Task) bool {
-		return isLive(task) && taskDifference(task, &service.Spec.TaskTemplate).AltersTasks()
-	})
+	return updateState(service) == api.UpdateStatePaused && hasNewVersion(service, d.state.tasks[service.ID])
 }
 
 // leaveToScaler keeps the count of a service that the file has at zero and that
@@ -86,30 +85,4 @@ func (d *Deployment) leaveToScaler(c *change) (warning string) {
 		return c.spec.Name + " has been scaled up from zero by something else, and is left running; `swarmplace scale " + c.spec.Name + "=0` stops it"
 	}
 	return ""
-}
-
-// moves returns the single moves that are due once the services run: those of
-// the plan that no update makes, and corrections where a rollout has left every replica on one node.
-func (d *Deployment) moves(plan placement.Plan, outcomes []backend.Outcome) []placement.Move {
-	var moves []placement.Move
-	for _, c := range d.changes {
-		moves = append(moves, c.laterMoves...)
-	}
-	for _, outcome := range outcomes {
-		planned := backend.PlanOf(&plan, outcome.Service)
-		if outcome.Drift == "" || len(outcome.Nodes) != 1 || len(planned.Nodes) < 2 || slices.ContainsFunc(moves, func(m placement.Move) bool { return m.Service == outcome.Service }) {
-			continue
-		}
-		c := d.changes[slices.IndexFunc(d.changes, func(c *change) bool { return c.spec.Name == outcome.Service })]
-		// Local data is no bar here: the correction takes a replica back to the node that has it.
-		if c.model.Movable == placement.NeverMove || servicespec.NeverRestarts(&c.spec) || c.kind != placement.Replaced && c.model.KeepsData() {
-			continue
-		}
-		from := outcome.Nodes[0].Node
-		to := planned.Nodes[slices.IndexFunc(planned.Nodes, func(count placement.NodeCount) bool { return count.Node != from })].Node
-		moves = append(moves, placement.Move{Service: outcome.Service, From: from, To: to})
-		d.backend.noticef("Swarm left every replica of %s on %s, so one moves to %s. That overwrites Docker's rollback target; `swarmplace rollback` still has the version before.",
-			outcome.Service, from, to)
-	}
-	return moves
 }

@@ -6,40 +6,39 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
+	"sync"
 
 	"github.com/containerd/errdefs"
-	api "github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
-	"github.com/swarmplace/swarmplace/coordinator/internal/steer"
+	"github.com/swarmplace/swarmplace/coordinator/internal/swarm/steering"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
+// method is how a change is made. Changes are made in this order, which frees room before it is needed.
+type method int
+
 const (
-	// steerInterval is well under the time that a container takes to start,
-	// which is all the time there is to move a pointer during a rollout.
-	steerInterval = 40 * time.Millisecond
-	// stallLimit is how long a task may find no node before its gates are opened.
-	// It outlasts the 10 s that a task which is in the way gets to stop.
-	stallLimit = 12 * time.Second
+	// byAmending is one write that starts no task.
+	byAmending method = iota
+	byShrinking
+	byRolling
+	byGrowing
+	// A global service needs no steering. It goes last, since no node can be labelled during its update.
+	asGlobal
 )
 
 // Apply makes the changes of the last comparison, and returns once Swarm has
-// assigned their tasks as plan says and every gate is open again.
+// assigned their tasks and every service has its own spec again.
 func (d *Deployment) Apply(ctx context.Context, plan placement.Plan) error {
-	lock := d.lock
+	due := d.dueChanges(plan)
+	if err := d.finishTurn(ctx, due); err != nil {
+		return err
+	}
 	if err := d.recordPrevious(ctx); err != nil {
 		d.backend.noticef("`swarmplace rollback` will not have the version before this one: %v", err)
-	}
-	// A home is on record before its first task can write anything.
-	if d.homesChange() {
-		if err := homesRecord.Update(ctx, d.backend.docker, d.editHomes); err != nil {
-			return err
-		}
 	}
 	if err := d.writeResources(ctx); err != nil {
 		return err
@@ -51,262 +50,157 @@ func (d *Deployment) Apply(ctx context.Context, plan placement.Plan) error {
 		d.backend.noticef("removed service %s", service.Spec.Name)
 	}
 	defer d.recordSent(ctx)
-	if err := d.backend.deriveLabels(ctx, d.requirements(), d.state.nodes); err != nil {
+	if err := d.makeChanges(ctx, due); err != nil {
 		return err
 	}
-	f := &flight{backend: d.backend, state: d.state, lock: lock, signpost: newSignpost(d.backend.docker, d.state.nodes)}
-	var j journal
-	nodes := d.state.modelNodes()
-	for _, c := range d.changes {
-		if !c.isDue(plan) {
-			continue
-		}
-		target := d.deferMoves(plan, c, nodes)
-		if len(c.differs) == 0 && !c.login.changed && len(c.laterMoves) > 0 && covers(target, d.state.tasks[c.serviceID].where(isLive).perNode()) {
-			continue
-		}
-		p := d.newPilot(c, target, nodes)
-		f.waiting = append(f.waiting, &leg{pilot: p})
-		if p.staged {
-			j.Scales = append(j.Scales, scaleEntry{Service: c.spec.Name, Token: p.token, From: p.replicas, To: servicespec.Replicas(&c.spec)})
-		}
-	}
-	if err := lock.record(ctx, j); err != nil {
-		return err
-	}
-	if err := f.run(ctx); err != nil {
-		return err
-	}
-	lock.dirty = false
 	d.recordSamples(ctx, plan)
 	return nil
 }
 
+// dueChanges returns the changes that need a write, with their targets and methods, in the order to make them.
+func (d *Deployment) dueChanges(plan placement.Plan) (due []*change) {
+	nodes := map[string]placement.Node{}
+	for _, node := range d.state.modelNodes() {
+		nodes[node.ID] = node
+	}
+	for _, c := range d.changes {
+		if !c.isDue(plan) {
+			continue
+		}
+		c.doomed = d.doomedTasks(c, nodes)
+		c.afterWrite = d.deferMoves(plan, c, nodes)
+		if c.method = d.methodOf(c); len(c.differs) > 0 || c.login.changed || c.current == nil || len(c.laterMoves) == 0 {
+			due = append(due, c)
+		}
+	}
+	slices.SortStableFunc(due, func(a, b *change) int { return cmp.Compare(a.method, b.method) })
+	return due
+}
+
+// doomedTasks returns the IDs of the tasks that Swarm will replace, whether or not their template differs.
+func (d *Deployment) doomedTasks(c *change, nodes map[string]placement.Node) map[string]bool {
+	doomed := map[string]bool{}
+	if c.restartsAll {
+		for _, task := range d.state.hasOldLogin(c.current) {
+			doomed[task.ID] = true
+		}
+	}
+	for _, task := range d.state.tasks[c.serviceID] {
+		// Swarm also replaces a task that has no node yet, for any change of placement.
+		mustLeave := isLive(task) && c.differs.Under(servicespec.PlacementFields) && (task.NodeID == "" || !meets(nodes[task.NodeID], &c.model))
+		if mustLeave || c.differs.AltersEndpoint() || servicespec.IsJob(&c.spec) {
+			doomed[task.ID] = true
+		}
+	}
+	return doomed
+}
+
 // deferMoves returns where a service is to be after its update. An update can
 // empty a node that no longer qualifies; any other move is made by itself, later.
-func (d *Deployment) deferMoves(plan placement.Plan, c *change, nodes []placement.Node) steer.Counts {
+func (d *Deployment) deferMoves(plan placement.Plan, c *change, nodes map[string]placement.Node) steering.Counts {
 	target := d.target(plan, c)
 	if c.laterMoves = nil; c.replacesAll() {
 		return target
 	}
-	var eligible []string
 	for _, move := range plan.Moves {
-		if move.Service != c.spec.Name {
-			continue
-		}
-		if eligible == nil {
-			eligible, _ = placement.Eligible(nodes, &c.model) // the planner has accepted the service
-		}
-		if slices.Contains(eligible, move.From) {
+		from, to := d.state.nodeIDs[move.From], d.state.nodeIDs[move.To]
+		if move.Service == c.spec.Name && (len(c.doomed) == 0 || meets(nodes[from], &c.model)) {
 			c.laterMoves = append(c.laterMoves, move)
-			target[d.state.nodeIDs[move.From]]++
-			target[d.state.nodeIDs[move.To]]--
+			target[from]++
+			target[to]--
 		}
 	}
 	return target
 }
 
 // target returns a service's planned replicas by node ID.
-func (d *Deployment) target(plan placement.Plan, c *change) steer.Counts {
-	target := steer.Counts{}
+func (d *Deployment) target(plan placement.Plan, c *change) steering.Counts {
+	target := steering.Counts{}
 	for _, count := range backend.PlanOf(&plan, c.spec.Name).Nodes {
 		target[d.state.nodeIDs[count.Node]] = count.Replicas
 	}
 	return target
 }
 
-// flight runs the pilots of one operation in step, so that they share their reads and their writes to nodes.
-type flight struct {
-	backend  *Backend
-	state    *State
-	lock     *Lock
-	signpost *signpost
-
-	waiting, active []*leg
+func (d *Deployment) methodOf(c *change) method {
+	switch {
+	case servicespec.IsGlobal(&c.spec):
+		return asGlobal
+	case servicespec.IsJob(&c.spec) || c.replacesAll() || len(c.doomed) > 0:
+		return byRolling
+	case c.current == nil || servicespec.Replicas(&c.spec) > servicespec.Replicas(&c.current.Spec):
+		return byGrowing
+	case servicespec.Replicas(&c.spec) < servicespec.Replicas(&c.current.Spec):
+		return byShrinking
+	}
+	return byAmending
 }
 
-// leg is a pilot and how it is getting on.
-type leg struct {
-	*pilot
-	order order
-	// blocked says that the scheduler has found no node for a task.
-	blocked bool
-	// stalledSince is when a task was first seen without a node. It is zero if all have one.
-	stalledSince time.Time
-}
+func (c *change) replacesAll() bool { return c.kind == placement.Replaced || c.restartsAll }
 
-func (f *flight) run(ctx context.Context) error {
-	w := watcher{docker: f.backend.docker}
-	var v view
-	for {
-		f.admit()
-		if err := f.decide(v); err != nil {
-			return err
-		}
-		if err := f.act(ctx, v); err != nil {
-			return err
-		}
-		if len(f.active)+len(f.waiting) == 0 {
-			return nil
-		}
-		var ids []string
-		for _, l := range f.active {
-			if l.sent {
-				ids = append(ids, l.serviceID)
+// finishTurn makes the writes that other operations' plans depend on, and then lets those go ahead.
+func (d *Deployment) finishTurn(ctx context.Context, due []*change) error {
+	refused, err := d.lock.deriveLabels(ctx, d.requirements(), d.state.nodes)
+	if err != nil {
+		return err
+	}
+	held := claim{Stack: d.stack.Name}
+	for _, c := range due {
+		for _, node := range c.afterWrite.Nodes() {
+			if refused[node] != "" && d.state.lacksLevelLabel(node, &c.spec) {
+				return fmt.Errorf("service %s needs a label for its required level, but %s; settle that, and deploy again", c.spec.Name, refused[node])
 			}
 		}
+		held.add(d.state, &c.spec, c.afterWrite)
+	}
+	for _, service := range d.pruned {
+		held.add(d.state, &service.Spec, nil)
+	}
+	// A home is on record before its first task can write anything.
+	if d.homesChange() {
+		if err := homesRecord.Update(ctx, d.backend.docker, d.editHomes); err != nil {
+			return err
+		}
+	}
+	return d.lock.record(ctx, held)
+}
+
+// makeChanges starts the changes one by one, so that no more than one service is ever
+// narrowed, and follows the rolling updates side by side.
+func (d *Deployment) makeChanges(ctx context.Context, due []*change) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// A pointer could not be moved on during a global service's update, and would mislead.
+	points := !slices.ContainsFunc(due, func(c *change) bool { return c.method == asGlobal && c.replacesAll() })
+	failures := make([]error, len(due))
+	var following sync.WaitGroup
+	for i, c := range due {
+		d.backend.notify(backend.Event{Service: c.spec.Name, Phase: backend.Placing, Wanted: c.afterWrite.Total()})
 		var err error
-		if v, err = w.look(ctx, steerInterval, ids); err != nil {
-			return fmt.Errorf("while placing %s: %w", f.names(), err)
+		switch c.method {
+		case byRolling:
+			var follow func() error
+			if follow, err = d.startRollout(ctx, c, points); err == nil {
+				following.Go(func() { failures[i] = about(c, follow()) })
+			}
+		case byGrowing, byShrinking:
+			err = d.resize(ctx, c, due[:i])
+		default:
+			err = d.sendOnce(ctx, c)
+		}
+		if err != nil {
+			cancel()
+			following.Wait()
+			return about(c, err)
 		}
 	}
-}
-
-func (f *flight) names() []string {
-	var names []string
-	for _, l := range slices.Concat(f.active, f.waiting) {
-		names = append(names, l.spec.Name)
-	}
-	return names
-}
-
-// admit starts every change that closes no node over a live task. The others
-// go one at a time, once the rest are done or are waiting for the room they free.
-func (f *flight) admit() {
-	start := func(l *leg) {
-		f.active = append(f.active, l)
-		f.backend.notify(backend.Event{Service: l.spec.Name, Phase: backend.Placing, Wanted: l.target.Total()})
-	}
-	f.waiting = slices.DeleteFunc(f.waiting, func(l *leg) bool {
-		if !l.evicts {
-			start(l)
-		}
-		return !l.evicts
-	})
-	if len(f.waiting) > 0 && !slices.ContainsFunc(f.active, func(l *leg) bool { return l.evicts || !l.blocked }) {
-		start(f.waiting[0])
-		f.waiting = f.waiting[1:]
-	}
-}
-
-func (f *flight) decide(v view) error {
-	// Room may be about to come free while anything else is on the move.
-	roomComing := slices.ContainsFunc(f.active, func(l *leg) bool {
-		return l.evicts && l.stalledSince.IsZero() || v.tasks[l.serviceID].any(f.backend.isStopping)
-	})
-	for _, l := range f.active {
-		service, tasks := v.services[l.serviceID], v.tasks[l.serviceID]
-		if !l.sent {
-			l.order = l.next(l.current, f.state.tasks[l.serviceID])
-			continue
-		}
-		if service == nil {
-			return fmt.Errorf("service %s was removed while it was being deployed", l.spec.Name)
-		}
-		switch unassigned := tasks.where(isUnassigned); {
-		case len(unassigned) == 0:
-			l.stalledSince = time.Time{}
-		case l.stalledSince.IsZero() || roomComing:
-			l.stalledSince = time.Now()
-		case time.Since(l.stalledSince) > stallLimit:
-			l.released = true
-			l.drift = cmp.Or(l.drift, "Swarm would not use the planned nodes: "+taskError(unassigned[0]))
-		}
-		if f.backend.isHung(service, tasks) {
-			l.released, l.drift = true, "a node went down meanwhile"
-		}
-		l.blocked = tasks.any(isUnschedulable)
-		if !servicespec.IsJob(&l.spec) {
-			f.backend.notify(l.progress(service, tasks))
-		}
-		l.order = l.next(service, tasks)
-	}
-	return nil
-}
-
-func (l *leg) progress(service *api.Service, tasks taskList) backend.Event {
-	event := backend.Event{Service: l.spec.Name, Phase: backend.Placing, Wanted: l.target.Total()}
-	if l.kind == placement.Replaced {
-		event.Phase = backend.Updating
-	}
-	for _, task := range tasks.where(isRunning) {
-		if !l.earlier[task.ID] || !l.replaces(task, service) {
-			event.Ready++
-		}
-	}
-	return event
-}
-
-// act puts up the signs that the orders ask for, and then makes their writes.
-func (f *flight) act(ctx context.Context, v view) error {
-	if err := f.lock.lease.Check(); err != nil {
-		return err
-	}
-	wanted, heldBack := f.wantedSigns(v)
-	if err := f.signpost.show(ctx, wanted); err != nil {
-		return err
-	}
-	var group errgroup.Group
-	group.SetLimit(parallelCalls)
-	failures := make([]error, len(f.active))
-	for i, l := range f.active {
-		if l.order.write != nil && !heldBack[l] {
-			group.Go(func() error {
-				if failures[i] = f.lock.lease.Check(); failures[i] == nil {
-					failures[i] = l.order.write(ctx)
-				}
-				return nil
-			})
-		}
-	}
-	_ = group.Wait()
-	f.active = slices.DeleteFunc(f.active, func(l *leg) bool { return l.order.done && !heldBack[l] })
+	following.Wait()
 	return errors.Join(failures...)
 }
 
-// wantedSigns merges the orders' signs by node. Any write to a node that is
-// closed to a live task, by a gate or the user's constraints, makes Swarm kill that task at once, whatever the
-// update order, so such a node keeps its signs, and the legs that needed them
-// changed are held back.
-func (f *flight) wantedSigns(v view) (wanted map[string]signs, heldBack map[*leg]bool) {
-	wanted, heldBack = map[string]signs{}, map[*leg]bool{}
-	for _, node := range f.state.nodes {
-		wanted[node.ID] = signs{}
+func about(c *change, err error) error {
+	if err != nil {
+		return fmt.Errorf("service %s: %w", c.spec.Name, err)
 	}
-	for _, l := range f.active {
-		if l.order.signs == nil {
-			continue
-		}
-		for id := range l.eligible {
-			wanted[id][l.gateLabel()] = l.token
-		}
-		for _, id := range l.order.signs.Open {
-			delete(wanted[id], l.gateLabel())
-		}
-		for id, value := range l.order.signs.Point {
-			wanted[id][l.pointerLabel()] = value
-		}
-	}
-	for _, evicting := range f.active {
-		if !evicting.evicts || !evicting.sent {
-			continue
-		}
-		for id := range v.tasks[evicting.serviceID].where(isLive).perNode() {
-			written := f.signpost.written[id]
-			staysClosed := written[evicting.gateLabel()] != "" && wanted[id][evicting.gateLabel()] != ""
-			if !staysClosed && evicting.eligible[id] {
-				continue
-			}
-			for _, l := range f.active {
-				if written[l.gateLabel()] != wanted[id][l.gateLabel()] || written[l.pointerLabel()] != wanted[id][l.pointerLabel()] {
-					heldBack[l] = true
-				}
-			}
-			wanted[id] = written
-		}
-	}
-	return wanted, heldBack
+	return nil
 }
-
-func (c *change) gateLabel() string    { return gateLabelPrefix + c.spec.Name }
-func (c *change) pointerLabel() string { return pointerLabelPrefix + c.spec.Name }

@@ -7,7 +7,7 @@ import (
 	api "github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
 
-	"github.com/swarmplace/swarmplace/coordinator/internal/lease"
+	"github.com/swarmplace/swarmplace/coordinator/internal/store"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -15,16 +15,27 @@ import (
 func (l *Lock) SetAvailability(ctx context.Context, nodeID string, to placement.Availability) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	// The operator has asked for this very write, so it is made all the same.
+	if node := find(l.nodes, func(node *api.Node) bool { return node.ID == nodeID }); node != nil && to == placement.Active {
+		active := *node
+		active.Spec.Availability = api.NodeAvailabilityActive
+		switch harm := harmOfWrite(active, node.Spec.Labels, l.asStored(), l.tasks); {
+		case node.Spec.Availability == api.NodeAvailabilityActive:
+			return nil
+		case harm != "" && node.Spec.Availability == api.NodeAvailabilityPause:
+			l.backend.noticef("as with `docker node update`, %s", harm)
+		}
+	}
 	for range conflictRetries {
 		var found client.NodeInspectResult
 		if found, err = l.backend.docker.NodeInspect(ctx, nodeID, client.NodeInspectOptions{}); err == nil {
-			err = l.lease.Check()
+			err = l.lease.Check(ctx)
 		}
 		if err == nil {
 			found.Node.Spec.Availability = api.NodeAvailability(to.String())
 			_, err = l.backend.docker.NodeUpdate(ctx, nodeID, client.NodeUpdateOptions{Version: found.Node.Version, Spec: found.Node.Spec})
 		}
-		if !lease.IsOutOfSequence(err) {
+		if !store.IsOutOfSequence(err) {
 			break
 		}
 	}

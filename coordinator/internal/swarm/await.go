@@ -20,7 +20,10 @@ const awaitInterval = 250 * time.Millisecond
 // Await implements [backend.Deployment].
 func (d *Deployment) Await(ctx context.Context, plan placement.Plan) (outcomes []backend.Outcome, moves []placement.Move, err error) {
 	if outcomes, err = d.await(ctx, plan); err == nil && !d.awaited {
-		moves, d.awaited = d.moves(plan, outcomes), true
+		for _, c := range d.changes {
+			moves = append(moves, c.laterMoves...)
+		}
+		d.awaited = true
 	}
 	return outcomes, moves, err
 }
@@ -112,10 +115,10 @@ func (m *monitor) likelyDrift(actual []placement.NodeCount) string {
 		return "a paused node keeps its task, at the version before, until it is active again"
 	case m.lastError != "":
 		return "Swarm chose the node for a task that it restarted after this error: " + m.lastError
-	case m.current != nil && servicespec.Replicas(&m.spec) < servicespec.Replicas(&m.current.Spec):
-		return "Swarm chooses which replicas a scale-down removes"
-	case m.kind == placement.Replaced:
-		return "Swarm cannot be steered between nodes that are level, or when it replaces several tasks at once"
+	case m.method == byRolling:
+		return "in a rolling update Swarm can be steered only so far without risk to running tasks; `swarmplace rebalance` shows whether a move is worth it"
+	case m.method == byShrinking:
+		return "Swarm chose which replicas to remove"
 	}
 	return "Swarm cannot be steered onto a node that holds half of the replicas already"
 }

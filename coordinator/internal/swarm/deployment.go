@@ -13,6 +13,7 @@ import (
 	"github.com/swarmplace/swarmplace/compose"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/images"
+	"github.com/swarmplace/swarmplace/coordinator/internal/swarm/steering"
 	"github.com/swarmplace/swarmplace/internal/badinput"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
@@ -59,10 +60,11 @@ type change struct {
 
 	// These follow from the plan.
 	home *home
-	// keepsToken says that any token but fixedToken would restart the tasks, and restartsAll that they will be anyway.
-	keepsToken, restartsAll bool
-	fixedToken              string
-	shuffles                bool
+	// restartsAll says that Swarm will restart every task, though they are not changed.
+	restartsAll, shuffles bool
+	method                method
+	// afterWrite is where the replicas are to be once the change has been made, before any later move.
+	afterWrite steering.Counts
 	// laterMoves are made one by one, once the service runs.
 	laterMoves []placement.Move
 

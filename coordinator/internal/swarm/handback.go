@@ -12,6 +12,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/store"
+	"github.com/swarmplace/swarmplace/coordinator/internal/swarm/steering"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 )
 
@@ -49,7 +50,16 @@ func (l *Lock) HandBack(ctx context.Context, stack string) (unheld []backend.Pin
 	if err = errors.Join(err, observeErr); err != nil {
 		return unheld, errors.Join(append(errs, err)...)
 	}
-	errs = append(errs, l.backend.deriveLabels(ctx, requirementsOf(now.services), now.nodes))
+	required := requirementsOf(now.services).with(l.others)
+	refused, err := l.backend.relabel(ctx, slices.Sorted(maps.Keys(now.nodeNames)), func(_ string, labels map[string]string) {
+		if required.derive(labels); stack == "" {
+			maps.DeleteFunc(labels, isStandingLabel)
+		}
+	})
+	errs = append(errs, err)
+	for _, node := range slices.Sorted(maps.Keys(refused)) {
+		errs = append(errs, fmt.Errorf("%s keeps its labels, since %s; settle that, and run this again", now.nodeNames[node], refused[node]))
+	}
 	for _, config := range now.configs {
 		if name := config.Spec.Name; store.IsDocument(config) && !kept[name] && (stack == "" || name == historyRecord(stack).Name) {
 			_, err := l.backend.docker.ConfigRemove(ctx, config.ID, client.ConfigRemoveOptions{})
@@ -68,7 +78,7 @@ func (l *Lock) strip(ctx context.Context, service *api.Service) error {
 		return nil
 	case servicespec.IsJob(&service.Spec):
 		return errors.New("any update would run the job again; its next `docker stack deploy` releases it")
-	case isUpdating(service):
+	case isUpdating(service) || l.stored(service) != service:
 		return errors.New("it is being updated, or its update is paused; finish that, or roll it back, and run this again")
 	case len(l.hasOldLogin(service)) > 0:
 		return errors.New(oldLoginBar + "; its next `docker stack deploy` releases it")
@@ -80,11 +90,14 @@ func (l *Lock) strip(ctx context.Context, service *api.Service) error {
 		},
 		func(*api.Service, rawSpec) error { return nil },
 	} {
-		if err := errors.Join(l.lease.Check(), l.backend.updateService(ctx, service.ID, edit)); err != nil {
+		if err := l.lease.Check(ctx); err != nil {
+			return err
+		}
+		if err := l.backend.updateService(ctx, service.ID, edit); err != nil {
 			return err
 		}
 	}
-	if slices.ContainsFunc(withoutHandles(service.Spec).TaskTemplate.Placement.Constraints, isLevelConstraint) {
+	if slices.ContainsFunc(steering.WithoutHandles(service.Spec).TaskTemplate.Placement.Constraints, isLevelConstraint) {
 		l.backend.noticef("the required levels of %s no longer bind it, since Swarm has no constraint for \"at least\"", service.Spec.Name)
 	}
 	return nil

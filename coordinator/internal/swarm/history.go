@@ -11,6 +11,7 @@ import (
 	"github.com/swarmplace/swarmplace/compose"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/store"
+	"github.com/swarmplace/swarmplace/coordinator/internal/swarm/steering"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 )
 
@@ -80,9 +81,18 @@ func (s *State) digestOf(specs []api.ServiceSpec) string {
 	return servicespec.Digest(all)
 }
 
+// asWritten returns spec as its author wrote it, without our handles or our permanent constraints.
+func asWritten(spec api.ServiceSpec) api.ServiceSpec {
+	spec = steering.WithoutHandles(spec)
+	placement := spec.TaskTemplate.Placement
+	placement.Constraints = slices.DeleteFunc(placement.Constraints, isLevelConstraint)
+	return spec
+}
+
 // asDeployed returns a running spec as a stack file would give it.
 func (s *State) asDeployed(spec api.ServiceSpec) api.ServiceSpec {
-	return asWritten(s.withoutHold(servicespec.Clone(&spec)))
+	spec, _ = steering.Clean(servicespec.Clone(&spec)) // the inventory reports a journal that cannot be read
+	return asWritten(s.withoutHold(spec))
 }
 
 // recordPrevious saves the running stack as the version to roll back to, if the deployment changes it.

@@ -10,6 +10,7 @@ import (
 	api "github.com/moby/moby/api/types/swarm"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/store"
+	"github.com/swarmplace/swarmplace/coordinator/internal/swarm/steering"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -32,7 +33,7 @@ func holdConstraint(nodeID string) string { return "node.id" + equal + nodeID }
 
 // withoutHold returns spec without handles, and without the constraint that holds it to its recorded home.
 func (s *State) withoutHold(spec api.ServiceSpec) api.ServiceSpec {
-	spec = withoutHandles(spec)
+	spec = steering.WithoutHandles(spec)
 	if recorded, held := s.homes[spec.Name]; held {
 		rules := spec.TaskTemplate.Placement
 		// Only the last is ours, for the user may have written the same.
@@ -119,7 +120,7 @@ func (l *Lock) Adopt(ctx context.Context, group map[string][]string, node string
 			spec := state.withoutHold(current.Spec)
 			rules, hold := spec.TaskTemplate.Placement, holdConstraint(state.nodeIDs[node])
 			rules.Constraints = append(slices.DeleteFunc(rules.Constraints, func(c string) bool { return c == hold }), hold)
-			if spec = withHandles(spec, tokenOf(&current.Spec)); len(servicespec.FieldsOf(&spec).Against(servicespec.FieldsOf(&current.Spec))) == 0 {
+			if !differ(&spec, new(steering.WithoutHandles(current.Spec))) {
 				return errSkip
 			}
 			return raw.set(spec.TaskTemplate.Placement, "TaskTemplate", "Placement")
@@ -150,5 +151,5 @@ func (s *State) volumesOf(service string) []string {
 // isHeld reports whether a running service has the constraint that holds it to its home.
 func (s *State) isHeld(service string) bool {
 	current, recorded := s.service(service), s.homes[service]
-	return current != nil && slices.Contains(withoutHandles(current.Spec).TaskTemplate.Placement.Constraints, holdConstraint(recorded.NodeID))
+	return current != nil && slices.Contains(steering.WithoutHandles(current.Spec).TaskTemplate.Placement.Constraints, holdConstraint(recorded.NodeID))
 }

@@ -3,17 +3,23 @@ package swarm
 import (
 	"context"
 	"fmt"
+	"time"
 
 	api "github.com/moby/moby/api/types/swarm"
+
+	"github.com/swarmplace/swarmplace/coordinator/internal/swarm/steering"
 )
 
-// isHung reports whether an update of ours is waiting for a task on a node that has gone down.
+// strandedLimit outlasts the 10 s that a task gets to stop.
+const strandedLimit = 12 * time.Second
+
+// isHung reports whether an update is waiting for a task on a node that has gone down.
 func (b *Backend) isHung(service *api.Service, tasks taskList) bool {
-	if service == nil || updateState(service) != api.UpdateStateUpdating || service.UpdateStatus.StartedAt == nil || tokenOf(&service.Spec) == "" || isMoving(service) {
+	if service == nil || updateState(service) != api.UpdateStateUpdating || service.UpdateStatus.StartedAt == nil {
 		return false
 	}
-	return tasks.any(func(task *api.Task) bool {
-		return b.isStranded(task) && task.CreatedAt.After(*service.UpdateStatus.StartedAt) && tokenOfTask(service, task) == tokenOf(&service.Spec)
+	return service.Spec.Mode.Replicated != nil && !steering.IsSteered(&service.Spec) && tasks.any(func(task *api.Task) bool {
+		return b.isStranded(task) && task.CreatedAt.After(*service.UpdateStatus.StartedAt)
 	})
 }
 
@@ -23,11 +29,11 @@ func (b *Backend) resume(ctx context.Context, service *api.Service) error {
 	if config := service.Spec.UpdateConfig; config != nil && config.FailureAction == api.UpdateFailureActionRollback {
 		return fmt.Errorf("its update waits for a task on a node that has gone down; bring the node back, remove it with `docker node rm`, or run `docker service rollback %s`", service.Spec.Name)
 	}
-	b.noticef("resuming the update of %s, which was waiting for a task on a node that has gone down", service.Spec.Name)
+	b.noticef("resuming the update of %s, which was waiting for a task on a node that has gone down; that overwrites the target of `docker service rollback`", service.Spec.Name)
 	return b.updateService(ctx, service.ID, func(current *api.Service, raw rawSpec) error {
-		if tokenOf(&current.Spec) != tokenOf(&service.Spec) {
+		if differ(&current.Spec, &service.Spec) {
 			return errSkip
 		}
-		return raw.setToken(current, newToken())
+		return raw.set(steering.WithHandle(current.Spec, steering.NewToken()).TaskTemplate.Placement, "TaskTemplate", "Placement")
 	})
 }

@@ -8,7 +8,7 @@ import (
 	api "github.com/moby/moby/api/types/swarm"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
-	"github.com/swarmplace/swarmplace/coordinator/internal/lease"
+	"github.com/swarmplace/swarmplace/coordinator/internal/swarm/steering"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -16,12 +16,7 @@ import (
 // Inventory translates the state into the planner's terms.
 func (s *State) Inventory() backend.Inventory {
 	inventory := backend.Inventory{Nodes: s.modelNodes(), StackOf: map[string]string{}, Barred: map[string]string{}, Held: map[string]bool{}}
-	inventory.Busy = s.config(lease.ConfigName) != nil || slices.ContainsFunc(s.nodes, hasSigns)
-	for _, node := range s.nodes {
-		if hasSigns(node) {
-			inventory.Gated = append(inventory.Gated, s.nodeNames[node.ID])
-		}
-	}
+	s.diagnose(&inventory)
 	inventory.Decisions, inventory.DecisionsError = decisionsRecord.Read(s.configs)
 	s.readRecords(&inventory)
 	drivers := s.networkDrivers()
@@ -38,12 +33,12 @@ func (s *State) Inventory() backend.Inventory {
 		if !servicespec.RestartsAlways(&service.Spec) && !servicespec.IsJob(&service.Spec) {
 			model.Finished = min(len(tasks.latest().where(isComplete)), max(0, model.Replicas-len(tasks.latest().where(isLive))))
 		}
-		model.Updating = isUpdating(service) || tasks.any(isUnassigned)
+		model.Updating = isUpdating(service) || tasks.any(isUnassigned) || s.stored(service) != service
 		inventory.Services = append(inventory.Services, model)
 		if len(s.hasOldLogin(service)) > 0 {
 			inventory.Barred[service.Spec.Name] = oldLoginBar
 		}
-		if len(levelConstraints(model.Require)) > 0 && !slices.ContainsFunc(withoutHandles(service.Spec).TaskTemplate.Placement.Constraints, isLevelConstraint) {
+		if len(levelConstraints(model.Require)) > 0 && !slices.ContainsFunc(steering.WithoutHandles(service.Spec).TaskTemplate.Placement.Constraints, isLevelConstraint) {
 			inventory.Unbound = append(inventory.Unbound, service.Spec.Name)
 		}
 		inventory.StackOf[service.Spec.Name] = servicespec.Stack(service.Spec.Labels)
@@ -65,7 +60,8 @@ func (s *State) modelNodes() []placement.Node {
 	nodes := make([]placement.Node, len(s.nodes))
 	for i := range s.nodes {
 		nodes[i] = servicespec.Node(&s.nodes[i], s.nodeNames[s.nodes[i].ID])
-		maps.DeleteFunc(nodes[i].Labels, isSign)
+		maps.DeleteFunc(nodes[i].Labels, isSteeringLabel)
+		maps.DeleteFunc(nodes[i].Labels, isStandingLabel)
 		maps.DeleteFunc(nodes[i].Labels, isDerived)
 	}
 	return nodes

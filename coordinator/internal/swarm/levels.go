@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	api "github.com/moby/moby/api/types/swarm"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -20,6 +19,7 @@ import (
 const (
 	meetsLabelPrefix = "swarmplace.meets."
 	meetsValue       = "true"
+	nodeLabels       = "node.labels."
 	equal            = " == "
 )
 
@@ -97,13 +97,30 @@ func (r requirements) outdated(nodes []api.Node) []api.Node {
 	})
 }
 
-func (b *Backend) deriveLabels(ctx context.Context, r requirements, nodes []api.Node) error {
-	var group errgroup.Group
-	group.SetLimit(parallelCalls)
-	for _, node := range r.outdated(nodes) {
-		group.Go(func() error { return relabel(ctx, b.docker, node.ID, node, r.derive) })
+// lacksLevelLabel reports whether a node is without a derived label that spec asks for.
+func (s *State) lacksLevelLabel(nodeID string, spec *api.ServiceSpec) bool {
+	needed, node := requirements{}, find(s.nodes, func(node *api.Node) bool { return node.ID == nodeID })
+	needed.add(spec)
+	return slices.ContainsFunc(slices.Collect(maps.Keys(needed)), func(label string) bool { return node.Spec.Labels[label] == "" })
+}
+
+// with adds the requirements of the services that other operations are deploying.
+func (r requirements) with(claims []claim) requirements {
+	for _, other := range claims {
+		for _, service := range other.Services {
+			r.add(&service.Spec)
+		}
 	}
-	return group.Wait()
+	return r
+}
+
+// deriveLabels returns, by node ID, why it had to leave some nodes alone. The caller has the turn.
+func (l *Lock) deriveLabels(ctx context.Context, r requirements, nodes []api.Node) (refused map[string]string, err error) {
+	var ids []string
+	for _, node := range r.with(l.others).outdated(nodes) {
+		ids = append(ids, node.ID)
+	}
+	return l.backend.relabel(ctx, ids, func(_ string, labels map[string]string) { r.derive(labels) })
 }
 
 func (d *Deployment) requirements() requirements {

@@ -4,7 +4,6 @@ import (
 	"crypto/pbkdf2"
 	"crypto/sha256"
 	"encoding/hex"
-	"slices"
 
 	api "github.com/moby/moby/api/types/swarm"
 
@@ -42,11 +41,25 @@ func (s *State) hasOldLogin(service *api.Service) taskList {
 	return s.tasks[service.ID].where(func(task *api.Task) bool { return ours && isLive(task) && task.CreatedAt.Before(last.LoginAt) })
 }
 
-// sharedToken returns the token with which spec's placement is that of every one of the tasks.
-func sharedToken(spec api.ServiceSpec, tasks taskList) (token string, ok bool) {
-	token = tokenOf(&api.ServiceSpec{Annotations: spec.Annotations, TaskTemplate: tasks[0].Spec})
-	template := withHandles(spec, token).TaskTemplate
-	return token, !slices.ContainsFunc(tasks, func(task *api.Task) bool { return taskDifference(task, &template).Under(servicespec.PlacementFields) })
+// hasLogin reports whether the service is known to have a registry login, or is about to get one.
+func (d *Deployment) hasLogin(c *change) bool {
+	if c.login.token != "" || c.current == nil {
+		return c.login.token != ""
+	}
+	last, isOurs := d.state.lastDeployOf(c.current)
+	return isOurs && last.Login != ""
+}
+
+func hasPlacementOf(service *api.Service, task *api.Task) bool {
+	return !taskDifference(task, &service.Spec.TaskTemplate).Under(servicespec.PlacementFields)
+}
+
+// mayHaveOldLogin reports whether another tool may have changed the login under a running task.
+// A task that differs in placement cannot have an old one, or Swarm would have restarted it.
+func mayHaveOldLogin(service *api.Service, tasks taskList) bool {
+	return service.PreviousSpec != nil && tasks.any(func(task *api.Task) bool {
+		return isLive(task) && task.CreatedAt.Before(service.UpdatedAt) && hasPlacementOf(service, task)
+	})
 }
 
 // weighLogin decides whether new credentials can be sent, and what they, or earlier ones, do to the running tasks.
@@ -64,18 +77,13 @@ func (d *Deployment) weighLogin(c *change) (warning string) {
 		c.login = login{}
 		return "" // sending them would run the job again, and it gets them when it next runs
 	}
-	if c.login.changed && len(live) > 0 {
-		if _, ok := sharedToken(c.spec, live); ok {
-			old = live
-		} else {
-			c.login = login{}
-			warning = c.spec.Name + " keeps the registry login that it has until its next version, because Swarm would restart it for a new one now"
-		}
+	keepsPlacement := !c.differs.Under(servicespec.PlacementFields)
+	differsInPlacement := func(task *api.Task) bool { return !hasPlacementOf(c.current, task) }
+	if c.login.changed && len(live) > 0 && (!keepsPlacement || live.any(differsInPlacement)) {
+		c.login = login{}
+		warning = c.spec.Name + " keeps the registry login that it has until its next version, because Swarm would restart it for a new one now"
 	}
-	if len(old) == 0 {
-		return warning
-	}
-	if c.fixedToken, c.keepsToken = sharedToken(c.spec, old); !c.keepsToken && len(c.differs) > 0 {
+	if len(old) > 0 && !keepsPlacement {
 		c.restartsAll = true
 		return c.spec.Name + " will be restarted: Swarm does that when placement changes after the registry login has"
 	}

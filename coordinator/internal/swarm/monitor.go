@@ -8,7 +8,7 @@ import (
 	api "github.com/moby/moby/api/types/swarm"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
-	"github.com/swarmplace/swarmplace/coordinator/internal/steer"
+	"github.com/swarmplace/swarmplace/coordinator/internal/swarm/steering"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -17,7 +17,7 @@ const (
 	// crashLimit failures of one replica make a crash loop. At Swarm's default
 	// delay that is half a minute, for a database next to it to start answering.
 	crashLimit = 5
-	// unschedulableLimit is how long a task may find no node, with every gate open.
+	// unschedulableLimit is how long a task may find no node, with its service no longer steered.
 	unschedulableLimit = 20 * time.Second
 	// recentRestart is how young a task must be for an earlier failure in its slot to cast doubt on it.
 	recentRestart = time.Minute
@@ -27,7 +27,7 @@ const (
 type monitor struct {
 	*change
 	deployment *Deployment
-	target     steer.Counts
+	target     steering.Counts
 	// excused counts the replicas that had no node before, and are not waited for.
 	excused int
 	event   backend.Event
@@ -97,7 +97,7 @@ func (m *monitor) observe(service *api.Service, tasks taskList, othersStarting b
 	oldLeft := tasks.any(func(task *api.Task) bool {
 		// Swarm does not update a global service's task on a paused node.
 		passedOver := servicespec.IsGlobal(&m.spec) && m.target[task.NodeID] == 0
-		return isLive(task) && !passedOver && m.before[task.ID] != nil && m.replaces(task, service)
+		return isLive(task) && !passedOver && m.before[task.ID] != nil && m.deployment.backend.replaces(m.change, task, service)
 	})
 	blocked := current.where(func(task *api.Task) bool { return isUnassigned(task) || isUnschedulable(task) })
 	if len(blocked) == 0 || tasks.any(m.deployment.backend.isStopping) {
@@ -169,17 +169,23 @@ func (m *monitor) judgeHalt(service *api.Service) {
 	}
 }
 
-// currentTasks returns each replica's newest task, if that is of the wanted version.
+// currentTasks returns each replica's live task of the wanted version, or else its newest, if that is of this version.
 func (m *monitor) currentTasks(service *api.Service, tasks taskList) taskList {
-	return tasks.latest().where(func(task *api.Task) bool {
+	isWanted := func(task *api.Task) bool {
 		switch {
 		case service.JobStatus != nil && task.JobIteration != nil && *task.JobIteration != service.JobStatus.JobIteration:
 			return false
 		case m.spec.Mode.Global != nil && m.target[task.NodeID] == 0 && !isRunning(task) && !isComplete(task):
 			return false // Swarm makes a task even for a node that cannot run it
 		}
-		return m.before[task.ID] == nil || !m.replaces(task, service)
-	})
+		return m.before[task.ID] == nil || !m.deployment.backend.replaces(m.change, task, service)
+	}
+	// A failed start-first update leaves a newer task in the slot of one that runs on.
+	live, isServed := tasks.where(isLive).where(isWanted).latest(), map[slot]bool{}
+	for _, task := range live {
+		isServed[slotOf(task)] = true
+	}
+	return append(live, tasks.latest().where(func(task *api.Task) bool { return !isServed[slotOf(task)] && isWanted(task) })...)
 }
 
 // count sets how many replicas are wanted and ready, and returns how many of those have yet to settle.

@@ -14,7 +14,7 @@ import (
 	api "github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
 
-	"github.com/swarmplace/swarmplace/coordinator/internal/lease"
+	"github.com/swarmplace/swarmplace/coordinator/internal/store"
 	"github.com/swarmplace/swarmplace/internal/badinput"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 )
@@ -133,7 +133,7 @@ func (d *Deployment) checkSecrets(ctx context.Context) error {
 		}
 		_, err := d.backend.docker.SecretUpdate(ctx, current.ID, client.SecretUpdateOptions{Version: api.Version{Index: math.MaxInt64}, Spec: spec})
 		switch {
-		case err == nil || lease.IsOutOfSequence(err):
+		case err == nil || store.IsOutOfSequence(err):
 		case strings.Contains(err.Error(), "only updates to Labels are allowed"):
 			return badinput.Mark(immutable("secret", spec.Name))
 		default:

@@ -16,7 +16,7 @@ import (
 	api "github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
 
-	"github.com/swarmplace/swarmplace/coordinator/internal/lease"
+	"github.com/swarmplace/swarmplace/coordinator/internal/store"
 )
 
 // rawSpec is a service's spec as the engine sent it. A typed client drops the
@@ -41,10 +41,6 @@ func (s rawSpec) set(value any, path ...string) error {
 	encoded, err := json.Marshal(value)
 	s[path[0]] = encoded
 	return err
-}
-
-func (s rawSpec) setReplicas(replicas uint64) error {
-	return s.set(replicas, "Mode", "Replicated", "Replicas")
 }
 
 // errSkip, returned by an edit, means that the service needs no update after all.
@@ -75,7 +71,7 @@ func (b *Backend) updateWithLogin(ctx context.Context, id, login string, edit fu
 			return err
 		}
 		err = b.postSpec(ctx, found.Service.ID, found.Service.Version, raw.Spec, login)
-		if !lease.IsOutOfSequence(err) || attempt == conflictRetries {
+		if !store.IsOutOfSequence(err) || attempt == conflictRetries {
 			return err
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
-	"github.com/swarmplace/swarmplace/coordinator/internal/lease"
 	"github.com/swarmplace/swarmplace/coordinator/internal/store"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
 	"github.com/swarmplace/swarmplace/metrics"
@@ -80,14 +79,8 @@ func (d *Deployment) recordSamples(ctx context.Context, plan placement.Plan) {
 }
 
 // Record adds to the log of moves. It needs no lock, since a write that another has overtaken is made again.
-func (b *Backend) Record(ctx context.Context, decisions ...autopilot.Decision) (err error) {
+func (b *Backend) Record(ctx context.Context, decisions ...autopilot.Decision) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 	defer cancel()
-	for range conflictRetries {
-		err = decisionsRecord.Update(ctx, b.docker, func(log *[]autopilot.Decision) { *log = autopilot.Append(*log, decisions...) })
-		if !lease.IsOutOfSequence(err) {
-			break
-		}
-	}
-	return err
+	return decisionsRecord.Update(ctx, b.docker, func(log *[]autopilot.Decision) { *log = autopilot.Append(*log, decisions...) })
 }

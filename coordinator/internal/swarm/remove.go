@@ -18,6 +18,15 @@ import (
 // It reports whether the stack had anything to remove. Volumes are left alone.
 func (l *Lock) Remove(ctx context.Context, stack string) (found bool, err error) {
 	b, state := l.backend, l.State
+	held := claim{Stack: stack}
+	for i := range state.services {
+		if spec := &state.services[i].Spec; servicespec.Stack(spec.Labels) == stack {
+			held.add(state, spec, nil)
+		}
+	}
+	if err := l.record(ctx, held); err != nil {
+		return false, err
+	}
 	var errs []error
 	remove := func(kind, name string, labels map[string]string, call func() error) {
 		if servicespec.Stack(labels) != stack {

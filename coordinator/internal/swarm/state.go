@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/coordinator/internal/swarm/steering"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 )
 
@@ -25,6 +26,10 @@ type State struct {
 	configs  []api.Config
 	// tasks is keyed by service ID.
 	tasks map[string]taskList
+	// removed holds the tasks that a scale-down has taken from their services, and that have yet to stop.
+	removed taskList
+	// steered holds the specs that Swarm has for the services being steered, by ID. In services they are clean.
+	steered map[string]api.ServiceSpec
 	// nodeNames is keyed by node ID, and nodeIDs by name.
 	nodeNames, nodeIDs map[string]string
 
@@ -86,6 +91,18 @@ func (b *Backend) observe(ctx context.Context) (*State, error) {
 	}
 	slices.SortFunc(s.services, func(a, b api.Service) int { return cmp.Compare(a.Spec.Name, b.Spec.Name) })
 	s.tasks = tasksByService(tasks, s.services)
+	for i := range tasks {
+		if task := &tasks[i]; task.DesiredState == api.TaskStateRemove && !hasEnded(task) {
+			s.removed = append(s.removed, task)
+		}
+	}
+	s.steered = map[string]api.ServiceSpec{}
+	for i := range s.services {
+		if service := &s.services[i]; steering.IsSteered(&service.Spec) {
+			s.steered[service.ID] = service.Spec
+			service.Spec, _ = steering.Clean(service.Spec) // a journal that cannot be read is listed among the leftovers
+		}
+	}
 	s.homes, s.homesError = homesRecord.Read(s.configs)
 	s.histories = map[string]history{}
 	s.nodeNames = servicespec.NameNodes(s.nodes)
@@ -94,6 +111,28 @@ func (b *Backend) observe(ctx context.Context) (*State, error) {
 		s.nodeIDs[name] = id
 	}
 	return &s, nil
+}
+
+// stored returns a service with the spec that Swarm has for it now.
+func (s *State) stored(service *api.Service) *api.Service {
+	spec, isSteered := s.steered[service.ID]
+	if !isSteered {
+		return service
+	}
+	stored := *service
+	stored.Spec = spec
+	return &stored
+}
+
+func (s *State) asStored() []api.Service {
+	if len(s.steered) == 0 {
+		return s.services
+	}
+	services := slices.Clone(s.services)
+	for i := range services {
+		services[i] = *s.stored(&services[i])
+	}
+	return services
 }
 
 func find[T any](items []T, match func(*T) bool) *T {

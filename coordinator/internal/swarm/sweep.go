@@ -12,10 +12,11 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/lease"
+	"github.com/swarmplace/swarmplace/coordinator/internal/swarm/steering"
 )
 
 // labelCheckEvery is how soon derived labels follow a change of a node's level,
-// and how soon a sign that arrived after its sender was given up for dead goes.
+// and how soon a leftover goes that could not be undone at the time.
 const labelCheckEvery = 10 * time.Second
 
 // Sweeper clears up after operations that died. It has to be asked repeatedly,
@@ -33,60 +34,83 @@ func (b *Backend) NewSweeper(deadHolder string) *Sweeper {
 	return &Sweeper{backend: b, contender: contender}
 }
 
-// Sweep looks once. It reports whether the lock is held by an operation that may be alive.
-func (s *Sweeper) Sweep(ctx context.Context) (busy bool, err error) {
-	lookCtx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	held, busyWith, err := s.contender.TryTakeOver(lookCtx)
-	if err != nil || busyWith != "" {
-		return busyWith != "", err
+// Sweep looks once. It reports whether to look again, because a holder may be dead or had the turn.
+// Unless thorough is set it reads only nodes and steered services, which is cheap enough to do all day.
+func (s *Sweeper) Sweep(ctx context.Context, thorough bool) (again bool, err error) {
+	held, isUnsure, err := s.contender.TryTakeOver(ctx)
+	if err != nil || held == nil && isUnsure {
+		return isUnsure, err
 	}
-	if held != nil {
-		lock := &Lock{backend: s.backend, lease: held}
-		return false, errors.Join(lock.recover(ctx), lock.Release(ctx))
-	}
-	if time.Since(s.labelsCheckedAt) < labelCheckEvery {
-		return false, nil
-	}
-	if repair, err := s.labelRepair(ctx); repair == nil {
+	if held == nil {
+		if !thorough && time.Since(s.labelsCheckedAt) < labelCheckEvery {
+			return false, nil
+		}
 		s.labelsCheckedAt = time.Now()
-		return false, err
+		if isDue, err := s.isDue(ctx, thorough); !isDue {
+			return false, err
+		}
+		if held, _, err = s.contender.TryAcquire(ctx); held == nil {
+			return err == nil, err
+		}
 	}
-	if held, err = s.contender.TryCreate(lookCtx); held == nil {
-		return err == nil, err
+	lock := s.backend.newLock(held)
+	state, err := lock.clearUp(ctx)
+	if err != nil {
+		return false, errors.Join(err, lock.giveUp(ctx))
 	}
-	lock := &Lock{backend: s.backend, lease: held}
-	// What was seen without the lock may have been an operation at work.
-	repair, err := s.labelRepair(ctx)
-	if repair != nil {
-		err = repair(lock)
-	}
+	_, err = lock.deriveLabels(ctx, requirementsOf(state.services), state.nodes)
 	return false, errors.Join(err, lock.Release(ctx))
 }
 
-// labelRepair returns how to put the nodes' labels right, or nil if they are.
-func (s *Sweeper) labelRepair(ctx context.Context) (func(*Lock) error, error) {
-	nodes, err := s.backend.listNodes(ctx)
+// isDue reports whether there is something to mend. It takes no lock, so that a sweep of a sound cluster writes nothing.
+func (s *Sweeper) isDue(ctx context.Context, thorough bool) (bool, error) {
+	if !thorough {
+		if hasTraces, err := s.hasTraces(ctx); !hasTraces {
+			return false, err
+		}
+	}
+	state, err := s.backend.observe(ctx)
 	if err != nil {
-		return nil, err
+		return false, err
 	}
-	if slices.ContainsFunc(nodes, hasSigns) {
-		return func(lock *Lock) error { return lock.recover(ctx) }, nil
+	claims := readClaims(state.holders())
+	leftovers := state.leftovers(func(service string) bool { return !isClaimed(claims, service) })
+	if thorough {
+		s.backend.noteDelays(leftovers)
 	}
-	if !slices.ContainsFunc(nodes, hasLevels) {
-		return nil, nil
+	isMendable := func(left leftover) bool {
+		return left.delayedBy == "" || left.nodeID != "" && state.mustOpenBySpec(left)
 	}
-	listCtx, cancel := context.WithTimeout(ctx, callTimeout)
+	required := requirementsOf(state.services).with(claims)
+	canDerive := func(node api.Node) bool {
+		labels := merged(node.Spec.Labels, nil)
+		required.derive(labels)
+		return harmOfWrite(node, labels, state.asStored(), state.tasks) == ""
+	}
+	return slices.ContainsFunc(leftovers, isMendable) || slices.ContainsFunc(required.outdated(state.nodes), canDerive), nil
+}
+
+// hasTraces reports whether a node or a service is being steered, or a derived label is wrong.
+func (s *Sweeper) hasTraces(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	services, err := s.backend.docker.ServiceList(listCtx, client.ServiceListOptions{})
+	nodes, err := s.backend.docker.NodeList(ctx, client.NodeListOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("list the Swarm's services: %w", err)
+		return false, fmt.Errorf("list the Swarm's nodes: %w", err)
 	}
-	required := requirementsOf(services.Items)
-	if len(required.outdated(nodes)) == 0 {
-		return nil, nil
+	if slices.ContainsFunc(nodes.Items, hasSteeringLabels) {
+		return true, nil
 	}
-	return func(*Lock) error { return s.backend.deriveLabels(ctx, required, nodes) }, nil
+	usesLevels, wanted := slices.ContainsFunc(nodes.Items, hasLevels), client.ServiceListOptions{}
+	if !usesLevels {
+		wanted.Filters = client.Filters{}.Add("label", steering.JournalLabel)
+	}
+	services, err := s.backend.docker.ServiceList(ctx, wanted)
+	if err != nil {
+		return false, fmt.Errorf("list the Swarm's services: %w", err)
+	}
+	isSteered := func(service api.Service) bool { return steering.IsSteered(&service.Spec) }
+	return slices.ContainsFunc(services.Items, isSteered) || usesLevels && len(requirementsOf(services.Items).outdated(nodes.Items)) > 0, nil
 }
 
 func hasLevels(node api.Node) bool {
@@ -96,4 +120,17 @@ func hasLevels(node api.Node) bool {
 		}
 	}
 	return false
+}
+
+func hasSteeringLabels(node api.Node) bool {
+	return len(withoutSteeringLabels(node.Spec.Labels, everyService)) < len(node.Spec.Labels)
+}
+
+func isSteeringLabel(label, _ string) bool {
+	_, isOurs := steering.ServiceOfLabel(label)
+	return isOurs
+}
+
+func isStandingLabel(label, _ string) bool {
+	return strings.HasPrefix(label, steering.StandingLabelPrefix)
 }

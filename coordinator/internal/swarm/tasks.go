@@ -8,7 +8,7 @@ import (
 
 	api "github.com/moby/moby/api/types/swarm"
 
-	"github.com/swarmplace/swarmplace/coordinator/internal/steer"
+	"github.com/swarmplace/swarmplace/coordinator/internal/swarm/steering"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 )
 
@@ -69,8 +69,8 @@ func (l taskList) latest() taskList {
 }
 
 // perNode counts the tasks that have a node, by node ID.
-func (l taskList) perNode() steer.Counts {
-	counts := steer.Counts{}
+func (l taskList) perNode() steering.Counts {
+	counts := steering.Counts{}
 	for _, task := range l {
 		if task.NodeID != "" {
 			counts[task.NodeID]++
@@ -120,7 +120,7 @@ func (b *Backend) isStopping(task *api.Task) bool {
 
 // isStranded reports whether the task's node went down before it ran. An update waits for such a task for a day.
 func (b *Backend) isStranded(task *api.Task) bool {
-	return task.DesiredState == api.TaskStateShutdown && task.NodeID != "" && task.Status.State != api.TaskStateRunning && !hasEnded(task) && b.age(task.UpdatedAt) > stallLimit
+	return task.DesiredState == api.TaskStateShutdown && task.NodeID != "" && task.Status.State != api.TaskStateRunning && !hasEnded(task) && b.age(task.UpdatedAt) > strandedLimit
 }
 
 const defaultStopGrace = 10 * time.Second
