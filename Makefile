@@ -78,6 +78,7 @@ test-lab:
 	go test -v -count=1 -timeout 20m ./e2e
 
 chaos:
+	SWARMPLACE_SEQUENCES=500 go test -v -count=1 -timeout 1h -run TestRandomOperationsAndFaults ./coordinator
 	SWARMPLACE_LAB_TESTS=all go test -v -count=1 -timeout 3h ./e2e
 
 FUZZTIME ?= 30s

@@ -18,8 +18,9 @@ import (
 
 // leader is the loops of one term.
 type leader struct {
-	stops   []func()
-	running sync.WaitGroup
+	stops         []func()
+	stopScheduler func()
+	running       sync.WaitGroup
 }
 
 func (l *leader) start(run, stop func()) {
@@ -39,6 +40,13 @@ func (s *Swarm) ChangeLeader(outage time.Duration) {
 	s.elect()
 }
 
+// HangScheduler stops the scheduler alone, until the next change of leader.
+func (s *Swarm) HangScheduler() {
+	l := <-s.leader
+	l.stopScheduler()
+	s.leader <- l
+}
+
 func (s *Swarm) elect() {
 	silent := logrus.New()
 	silent.SetOutput(io.Discard)
@@ -56,7 +64,8 @@ func (s *Swarm) elect() {
 	)
 	// The context ends first, so that no waiting restart acts for a deposed leader.
 	l.start(func() { s.agent.run(ctx) }, cancel)
-	l.start(func() { s.check(schedule.Run(ctx)) }, schedule.Stop)
+	l.stopScheduler = sync.OnceFunc(schedule.Stop)
+	l.start(func() { s.check(schedule.Run(ctx)) }, l.stopScheduler)
 	l.start(func() { s.check(replicas.Run(ctx)) }, replicas.Stop)
 	l.start(func() { s.check(globals.Run(ctx)) }, globals.Stop)
 	l.start(func() { jobRunner.Run(ctx) }, jobRunner.Stop)
