@@ -94,6 +94,8 @@ func wholeLife(t *testing.T, c cluster) {
 		c.waitFor(fmt.Sprintf("workload get http://%s:8081/healthz | grep 'ok %s'", c.Node(c.nodeOf("s_web")).Address, version))
 	}
 	wantVersion("v1")
+	// A name takes a moment to reach the other nodes of a network.
+	c.from(c.Node(c.nodeOf("s_web"))).waitFor("docker exec $(docker ps -qf name=s_web) /workload get http://db:8080/healthz")
 	if got := c.inside("s_web", "get http://db:8080/healthz") + c.inside("s_db", "cat /motd"); got != "ok v1\nsesame\n" {
 		t.Errorf("the database answers, and has a config, as %q", got)
 	}

@@ -164,8 +164,8 @@ func TestScalingAndMovingRestartOnlyWhatTheyMust(t *testing.T) {
 		}
 	}
 
-	before, evicted := c.taskIDs(), c.running("s_app")["small-2"]
-	p := c.deploy("s", oneService("V1", 4, "placement: {constraints: [node.role == worker, node.hostname != small-2]}", largeSized, quickly))
+	before, evicted := c.taskIDs(), c.running("s_app")["small-1"]
+	p := c.deploy("s", oneService("V1", 4, "placement: {constraints: [node.role == worker, node.hostname != small-1]}", largeSized, quickly))
 	if evicted == 0 || len(p.Moves) != evicted || c.survivors(before) != len(before)-evicted {
 		t.Errorf("ruling out a node with %d replicas made moves %v and kept %d of %d tasks", evicted, p.Moves, c.survivors(before), len(before))
 	}

@@ -127,31 +127,42 @@ func (c cluster) wait(what string, check func(context.Context) error) {
 	must(c.tb, lab.Wait(c.tb.Context(), what, check))
 }
 
-// signs lists the gate and pointer labels on the nodes.
-func (c cluster) signs(ctx context.Context) ([]string, error) {
+// steeringLabels lists the labels that close nodes, or point at them.
+func (c cluster) steeringLabels(ctx context.Context) ([]string, error) {
 	nodes, err := c.Manager.Engine.NodeList(ctx, client.NodeListOptions{})
-	var signs []string
+	var labels []string
 	for _, node := range nodes.Items {
 		for label := range node.Spec.Labels {
-			if strings.HasPrefix(label, "swarmplace.gate.") || strings.HasPrefix(label, "swarmplace.point.") {
-				signs = append(signs, node.Description.Hostname+":"+label)
+			if strings.HasPrefix(label, "swarmplace.steer.") || strings.HasPrefix(label, "swarmplace.gate.") || strings.HasPrefix(label, "swarmplace.point.") {
+				labels = append(labels, node.Description.Hostname+":"+label)
 			}
 		}
 	}
-	return signs, err
+	return labels, err
 }
 
-// atRest fails while a sign is up or the lock is held.
+// atRest fails while a node has such a label, a service has a steering spec or would roll back to one, or the lock is held.
 func (c cluster) atRest(ctx context.Context) error {
 	if !c.IsSwarm() {
 		return nil
 	}
-	signs, err := c.signs(ctx)
+	labels, err := c.steeringLabels(ctx)
 	if err != nil {
 		return err
 	}
-	if len(signs) > 0 {
-		return fmt.Errorf("signs are up: %v", signs)
+	if len(labels) > 0 {
+		return fmt.Errorf("nodes have the labels: %v", labels)
+	}
+	services, err := c.Manager.Engine.ServiceList(ctx, client.ServiceListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, service := range services.Items {
+		for _, spec := range []*swarm.ServiceSpec{&service.Spec, service.PreviousSpec} {
+			if spec != nil && spec.Labels["swarmplace.steering"] != "" {
+				return fmt.Errorf("%s has a steering spec, or would roll back to one", spec.Name)
+			}
+		}
 	}
 	if _, err := c.Manager.Engine.ConfigInspect(ctx, "swarmplace-lock", client.ConfigInspectOptions{}); !errdefs.IsNotFound(err) {
 		return errors.Join(errors.New("the lock is held"), err)

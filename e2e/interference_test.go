@@ -3,7 +3,9 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -141,22 +143,32 @@ func TestClocksAnHourApart(t *testing.T) {
 	}
 }
 
-func TestWritesToNodesDoNotGrowWithServices(t *testing.T) {
-	long(t)
+func TestANodeIsWrittenToOnceAtMost(t *testing.T) {
 	c := freshCluster(t)
-	writes := func(services int) (count int) {
-		stack := "version: \"3.8\"\nservices:\n"
-		for i := range services {
-			stack += fmt.Sprintf("  app%d: {image: V1, deploy: {replicas: 2}}\n", i)
+	c.shape(unevenNodes)
+	writes := counts{}
+	run := func(arguments, stack string) {
+		wire := tripwire{afterWrite: func(_ int, path string) {
+			if strings.Contains(path, "/nodes/") {
+				writes[path]++
+			}
+		}}
+		if result := wire.run(t, c, arguments, stack); result.ExitCode != 0 || strings.Contains(result.Stderr, "as planned") {
+			t.Fatalf("%s: %v", arguments, result)
 		}
-		wire := tripwire{afterWrite: func(_ int, path string) { count += strings.Count(path, "/nodes/") }}
-		must(t, equal(wire.run(t, c, fmt.Sprint("deploy -c - s", services), stack).ExitCode, 0))
-		return count
 	}
-	// One write for each node and service would be 48, and as many again to clear up.
-	if few, many := writes(3), writes(12); few == 0 || many > 6*len(c.Nodes) {
-		t.Errorf("3 services took %d writes to nodes, and 12 took %d", few, many)
-	} else {
-		t.Logf("%d and %d writes", few, many)
+	if run("deploy -c - s", sturdy("V1", 3)); len(writes) > 0 {
+		t.Errorf("a create wrote to %v", writes)
+	}
+	for _, replicas := range []int{6, 3, 6} {
+		run(fmt.Sprint("scale s_app=", replicas), "")
+	}
+	c.shape(map[string]int64{"big": 16 << 10, "small-2": 16 << 10})
+	before := c.running("s_app")
+	if run("deploy -c - s --replan", sturdy("V1", 6)); maps.Equal(before, c.running("s_app")) {
+		t.Error("nothing moved")
+	}
+	if len(writes) == 0 || slices.Max(slices.Collect(maps.Values(writes))) > 1 {
+		t.Errorf("the writes to nodes were %v, want one for each that was pointed at", writes)
 	}
 }

@@ -90,6 +90,11 @@ func need(tb testing.TB, program string) string {
 func logAgents(ctx context.Context, tb testing.TB) {
 	ctx, cancel := context.WithTimeout(ctx, lab.Patience)
 	defer cancel()
+	if shared.lab.IsSwarm() {
+		const describe = `for s in $(docker service ls -q); do docker service inspect -f '{{.Spec.Name}} {{json .UpdateStatus}}' $s; docker service ps $s; done`
+		services, _ := shared.lab.Manager.Run(ctx, "sh", "-c", describe) // the manager may be what has failed
+		tb.Logf("services:\n%s", services.Stdout)
+	}
 	for _, n := range shared.lab.Nodes {
 		log, err := n.AgentLog(ctx)
 		if err != nil {

@@ -117,7 +117,7 @@ func TestAnEngineThatHangs(t *testing.T) {
 	c.wantAtRestInTime()
 	c.waitFor("docker service inspect -f {{.UpdateStatus.State}} s_app | grep completed")
 	c.waitForLiveLoad()
-	// A manager that wakes may write to a closed node. Swarm then replaces its task twice, and the next deploy must say so.
+	// A manager that wakes in a start-first update can replace a task twice, and the next deploy must say so.
 	c.write("s.yml", sturdy("V2", 2))
 	again := c.run(0, "swarmplace deploy s.yml")
 	if t.Log(again); strings.Contains(again.Stderr, "more tasks than it has replicas") {

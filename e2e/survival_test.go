@@ -29,8 +29,8 @@ func TestFailoverNeedsNoSwarmplace(t *testing.T) {
 	})
 }
 
-// startStalledDeploy starts an update that keeps its gates closed for an hour
-// between two replicas, and returns once they are closed.
+// startStalledDeploy starts an update that keeps a pointer on a node for an hour
+// between two replicas, and returns once that is there.
 func (c cluster) startStalledDeploy() *lab.Process {
 	c.tb.Helper()
 	const slowly = "update_config: {delay: 1h}"
@@ -38,9 +38,9 @@ func (c cluster) startStalledDeploy() *lab.Process {
 	c.write("s.yml", oneService("V2", 2, slowly))
 	deploy, err := c.Manager.Start(c.tb.Context(), lab.Command{Args: []string{"swarmplace", "deploy", "s.yml"}})
 	must(c.tb, err)
-	c.wait("the update to start behind closed gates", func(ctx context.Context) error {
-		signs, err := c.signs(ctx)
-		if err == nil && (len(signs) == 0 || c.service("s_app").UpdateStatus == nil) {
+	c.wait("the update to start with a pointer", func(ctx context.Context) error {
+		labels, err := c.steeringLabels(ctx)
+		if err == nil && (len(labels) == 0 || c.service("s_app").UpdateStatus == nil) {
 			err = errors.New("not yet")
 		}
 		return err
@@ -62,11 +62,11 @@ func (c cluster) wantAtRestInTime() {
 	started := time.Now()
 	ctx, cancel := context.WithTimeout(c.tb.Context(), promisedRecovery)
 	defer cancel()
-	must(c.tb, lab.Wait(ctx, "the gates to open", c.atRest))
+	must(c.tb, lab.Wait(ctx, "the cluster to be at rest", c.atRest))
 	c.tb.Logf("at rest after %s", time.Since(started).Round(100*time.Millisecond))
 }
 
-func TestAnInterruptedDeployLeavesNoGateClosed(t *testing.T) {
+func TestAnInterruptedDeployLeavesNothingBehind(t *testing.T) {
 	long(t)
 	t.Run("SIGTERM", func(t *testing.T) {
 		c := freshCluster(t)
@@ -97,8 +97,8 @@ func TestAnInterruptedDeployLeavesNoGateClosed(t *testing.T) {
 		c := freshCluster(t)
 		c.stopAgents()
 		c.killWithGuard(c.startStalledDeploy())
-		c.write("other.yml", oneService("V1", 1))
-		c.run(0, "swarmplace deploy other.yml --settle 0s", `cleared up after the interrupted "deploy s"`)
+		c.deployWith(oneService("V1", 1), bySwarmplace) // which does not wait to learn whether the first is dead
+		c.run(0, "swarmplace rm s", `waiting for "deploy s"`, `cleared up after the interrupted "deploy s"`)
 		must(t, c.atRest(t.Context()))
 	})
 }

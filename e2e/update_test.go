@@ -57,9 +57,8 @@ services:
 `, order, image, onWorkers, largeSized)
 	}
 	want := map[string]counts{
-		"s_uneven": {"big": 5, "small-1": 2, "small-2": 1},
-		"s_even":   {"big": 1, "small-1": 1, "small-2": 1},
-		"s_pair":   {"small-1": 1, "small-2": 1},
+		"s_even": {"big": 1, "small-1": 1, "small-2": 1},
+		"s_pair": {"small-1": 1, "small-2": 1},
 	}
 	images := []string{lab.WorkloadV1, lab.WorkloadV2}
 	c.deploy("s", stack(images[0], "stop-first"))
@@ -67,13 +66,19 @@ services:
 	for round := 1; round <= 2*rounds(t); round++ {
 		order, image, previous := []string{"stop-first", "start-first"}[(round+round/4)%2], images[round%2], images[(round+1)%2]
 		c.write("s.yml", stack(image, order))
+		planned := c.plan("plan s.yml").service("s_uneven").Nodes
 		output := c.run(0, "swarmplace deploy s.yml --settle 0s", "s_uneven changes ", "is ready on 3 of 3 nodes").Stderr
-		for service, nodes := range want {
-			if got := c.running(service); !maps.Equal(got, nodes) {
+		// To keep 5, 2 and 1 would take closing nodes over running tasks. No node may end up over its ceiling, and a drift must be told.
+		uneven := c.running("s_uneven")
+		if isExact := maps.Equal(uneven, planned); uneven["small-1"] > 3 || uneven["small-2"] > 1 || !isExact && !strings.Contains(output, "s_uneven runs on") {
+			t.Errorf("round %d, %s: s_uneven runs on %v\n%s", round, order, uneven, output)
+		}
+		for _, service := range []string{"s_uneven", "s_even", "s_pair"} {
+			if got := c.running(service); want[service] != nil && !maps.Equal(got, want[service]) {
 				t.Errorf("round %d, %s: %s runs on %v\n%s", round, order, service, got, output)
 			}
 			now, before := c.imageOf(service)
-			if saidSo := strings.Contains(output, "every replica of "+service); saidSo {
+			if saidSo := strings.Contains(output, "overwrites the target of `docker service rollback "+service); saidSo {
 				corrections++
 			} else if now != image || before != previous {
 				t.Errorf("round %d: %s has %s, and would roll back to %s", round, service, now, before)

@@ -1,0 +1,80 @@
+package e2e
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"testing"
+
+	"github.com/swarmplace/swarmplace/internal/lab"
+)
+
+// randomSpreadStack draws a new version of a service that spreads over zones, and perhaps over racks within them.
+func randomSpreadStack(draw *rand.Rand, version int, nodeMemory int64) string {
+	preferences := []string{"{spread: node.labels.zone}", "{spread: node.labels.zone}, {spread: node.labels.rack}"}[draw.IntN(2)]
+	order := []string{"start-first", "stop-first"}[draw.IntN(2)]
+	perNode := []int{0, 0, 2, 3}[draw.IntN(4)]
+	reserved := nodeMemory * []int64{1, 8, 16, 24}[draw.IntN(4)] / 100
+	stack := oneService("V1", 1+draw.IntN(7),
+		fmt.Sprintf("update_config: {order: %s, parallelism: %d, monitor: 100ms}", order, draw.IntN(5)),
+		fmt.Sprintf("placement: {max_replicas_per_node: %d, preferences: [%s]}", perNode, preferences),
+		fmt.Sprintf("resources: {reservations: {memory: %dM}}", reserved/lab.MiB),
+		`labels: {swarmplace.demand.memory: 10M, swarmplace.demand.cpus: "0"}`)
+	return onHostNetwork(withKeys(stack, fmt.Sprintf("environment: {VERSION: %d}", version)))
+}
+
+// SWARMPLACE_LAB_SEED draws the changes. A scheduler that has hung stays so, so one probe serves a round of them.
+func TestRandomChangesKeepTheSchedulerAlive(t *testing.T) {
+	long(t)
+	const changes, stacks, refused = 100, 4, 3
+	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("SWARMPLACE_LAB_SEED"), "1"), 10, 64)
+	must(t, err)
+	draw := rand.New(rand.NewPCG(seed, 0))
+	c := freshCluster(t)
+	c.restartManagerOnFailure()
+	memory := c.reservableMemory()
+	capacities := map[string]int64{}
+	for i, node := range c.Nodes {
+		c.run(0, fmt.Sprintf("docker node update --label-add zone=%d --label-add rack=%d %s", i/2, i%2, node.Name))
+		capacities[node.Name] = memory / lab.MiB
+	}
+	c.shape(capacities)
+
+	var exists [stacks]bool
+	made, refusals := 0, 0
+	for round := 0; made < changes; round++ {
+		var commands [stacks]*lab.Process
+		var asked [stacks]string
+		for i := range stacks {
+			// Both are always drawn, so that a refusal does not shift the later draws.
+			stack, line := randomSpreadStack(draw, round, memory), fmt.Sprintf("scale s%d_app=%d", i, 1+draw.IntN(9))
+			asked[i] = line
+			if draw.IntN(3) > 0 || !exists[i] {
+				c.write(fmt.Sprintf("s%d.yml", i), stack)
+				line, asked[i] = fmt.Sprintf("deploy s%d.yml", i), stack
+			}
+			commands[i] = c.startIn(c.Manager, "swarmplace "+line+" --settle 0s --timeout 90s")
+		}
+		for i, command := range commands {
+			result, err := command.Wait(t.Context())
+			must(t, err)
+			switch {
+			case result.ExitCode == refused:
+				refusals++
+			case result.ExitCode != 0:
+				t.Errorf("seed %d, round %d, stack s%d:\n%s\n%v", seed, round, i, asked[i], result)
+			case exists[i]:
+				made++
+			default:
+				exists[i] = true
+			}
+		}
+		c.wantSchedulerAlive(fmt.Sprintf("round %d of seed %d", round, seed))
+		if t.Failed() || refusals > 2*changes {
+			t.Fatalf("stopped after %d changes and %d refusals", made, refusals)
+		}
+	}
+	t.Logf("%d changes were made, and %d refused", made, refusals)
+}
