@@ -11,6 +11,8 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/moby/moby/api/types/swarm"
+
 	"github.com/swarmplace/swarmplace/internal/lab"
 )
 
@@ -106,8 +108,14 @@ func TestAnEngineThatHangs(t *testing.T) {
 	c.waitForLiveLoad()
 	c.wantSound("s_app", 2)
 
-	// The manager's hangs in the middle of an update, for longer than the lock lasts.
-	result := onceUpdating(func() { thaw = c.alter("manager", freeze, "-STOP", "-CONT") }).run(t, c, "deploy -c - s", sturdy("V2", 2))
+	// The manager's hangs in the middle of an update, for longer than the lock lasts. Docker's own update is the control.
+	c.write("control.yml", sturdy("V1", 2))
+	c.run(0, "docker stack deploy -c control.yml control")
+	c.waitForTasks(2, swarm.TaskStateRunning, "control_app")
+	result := onceUpdating(func() {
+		c.run(0, "docker service update -d --no-resolve-image --image "+lab.WorkloadV2+" control_app")
+		thaw = c.alter("manager", freeze, "-STOP", "-CONT")
+	}).run(t, c, "deploy -c - s", sturdy("V2", 2))
 	if t.Log(result); result.ExitCode != 1 {
 		t.Error("want exit code 1")
 	}
@@ -115,9 +123,19 @@ func TestAnEngineThatHangs(t *testing.T) {
 	c.run(0, "workload get http://127.0.0.1:7948/healthz", "ok")
 	thaw()
 	c.wantAtRestInTime()
-	c.waitFor("docker service inspect -f {{.UpdateStatus.State}} s_app | grep completed")
+	// A manager that wakes takes every node for dead, and pauses an update whose new task it has given up.
+	for _, service := range []string{"s_app", "control_app"} {
+		c.waitFor("docker service inspect -f {{.UpdateStatus.State}} " + service + " | grep -e completed -e paused")
+	}
+	ours, dockers := c.service("s_app").UpdateStatus.State, c.service("control_app").UpdateStatus.State
+	if t.Logf("our update is %s, and Docker's %s", ours, dockers); ours != dockers && ours == swarm.UpdateStatePaused {
+		t.Error("only ours is paused")
+	}
 	c.waitForLiveLoad()
-	// A manager that wakes in a start-first update can replace a task twice, and the next deploy must say so.
+	if ours == swarm.UpdateStatePaused {
+		c.run(0, "docker service update -q s_app")
+	}
+	// It can also replace a task twice, and the next deploy must say so.
 	c.write("s.yml", sturdy("V2", 2))
 	again := c.run(0, "swarmplace deploy s.yml")
 	if t.Log(again); strings.Contains(again.Stderr, "more tasks than it has replicas") {
