@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/swarmplace/swarmplace/agent/internal/runner"
-	"github.com/swarmplace/swarmplace/internal/compat"
 	"github.com/swarmplace/swarmplace/internal/keys"
+	"github.com/swarmplace/swarmplace/internal/testkit/compat"
 	"github.com/swarmplace/swarmplace/internal/wire"
 )
 

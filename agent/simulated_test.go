@@ -20,7 +20,7 @@ import (
 
 	"github.com/shirou/gopsutil/v3/process"
 
-	"github.com/swarmplace/swarmplace/internal/simswarm"
+	"github.com/swarmplace/swarmplace/internal/testkit/simswarm"
 	"github.com/swarmplace/swarmplace/internal/wire"
 	"github.com/swarmplace/swarmplace/metrics"
 )

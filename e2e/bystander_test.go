@@ -9,7 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/moby/moby/api/types/swarm"
 
-	"github.com/swarmplace/swarmplace/internal/lab"
+	"github.com/swarmplace/swarmplace/internal/testkit/lab"
 )
 
 // wantGrowthToSpare adds services to a stack under each deployer in turn, and

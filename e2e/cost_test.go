@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/swarmplace/swarmplace/internal/lab"
+	"github.com/swarmplace/swarmplace/internal/testkit/lab"
 )
 
 // BenchmarkAWorkerWithFiftyContainers watches the real agent of a real worker. An iteration is a minute.

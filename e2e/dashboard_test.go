@@ -14,7 +14,7 @@ import (
 	"github.com/swarmplace/swarmplace/agent"
 	"github.com/swarmplace/swarmplace/coordinator"
 	"github.com/swarmplace/swarmplace/internal/keys"
-	"github.com/swarmplace/swarmplace/internal/simswarm"
+	"github.com/swarmplace/swarmplace/internal/testkit/simswarm"
 	"github.com/swarmplace/swarmplace/metrics"
 )
 

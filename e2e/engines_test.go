@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/swarmplace/swarmplace/internal/lab"
+	"github.com/swarmplace/swarmplace/internal/testkit/lab"
 )
 
 const lossStack = `

@@ -11,7 +11,7 @@ import (
 
 	"github.com/moby/moby/api/types/swarm"
 
-	"github.com/swarmplace/swarmplace/internal/lab"
+	"github.com/swarmplace/swarmplace/internal/testkit/lab"
 )
 
 // failoverSlack is how far apart two tasks may start that Swarm replaces at the same moment.

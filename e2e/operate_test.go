@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/swarmplace/swarmplace/internal/lab"
+	"github.com/swarmplace/swarmplace/internal/testkit/lab"
 )
 
 // findings runs doctor, and returns the worst severity of each check.

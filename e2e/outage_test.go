@@ -13,7 +13,7 @@ import (
 
 	"github.com/moby/moby/api/types/swarm"
 
-	"github.com/swarmplace/swarmplace/internal/lab"
+	"github.com/swarmplace/swarmplace/internal/testkit/lab"
 )
 
 func (c cluster) waitForMembers(count int, nodes ...string) {

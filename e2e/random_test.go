@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/swarmplace/swarmplace/internal/lab"
+	"github.com/swarmplace/swarmplace/internal/testkit/lab"
 )
 
 // randomSpreadStack draws a new version of a service that spreads over zones, and perhaps over racks within them.

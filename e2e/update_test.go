@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/swarmplace/swarmplace/internal/lab"
+	"github.com/swarmplace/swarmplace/internal/testkit/lab"
 )
 
 // rounds is how often a test repeats what depends on chance.

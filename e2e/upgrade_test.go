@@ -9,7 +9,7 @@ import (
 
 	"github.com/moby/moby/api/types/swarm"
 
-	"github.com/swarmplace/swarmplace/internal/compat"
+	"github.com/swarmplace/swarmplace/internal/testkit/compat"
 )
 
 // installRelease builds an earlier release from the repository's history, and puts it on the manager as ./old.

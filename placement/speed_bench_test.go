@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/swarmplace/swarmplace/internal/swarmkittest"
+	"github.com/swarmplace/swarmplace/internal/testkit/swarmkittest"
 	"github.com/swarmplace/swarmplace/placement"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/moby/swarmkit/v2/manager/constraint"
 
-	"github.com/swarmplace/swarmplace/internal/swarmkittest"
+	"github.com/swarmplace/swarmplace/internal/testkit/swarmkittest"
 	"github.com/swarmplace/swarmplace/placement"
 )
 

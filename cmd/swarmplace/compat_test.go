@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/swarmplace/swarmplace/cmd/swarmplace/internal/render"
-	"github.com/swarmplace/swarmplace/internal/compat"
+	"github.com/swarmplace/swarmplace/internal/testkit/compat"
 )
 
 // newCommands returns a fresh program and all its commands, each with the flags that it inherits.

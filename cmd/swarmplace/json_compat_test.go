@@ -8,7 +8,7 @@ import (
 	"github.com/swarmplace/swarmplace/cmd/swarmplace/internal/render"
 	"github.com/swarmplace/swarmplace/coordinator"
 	"github.com/swarmplace/swarmplace/internal/advice"
-	"github.com/swarmplace/swarmplace/internal/compat"
+	"github.com/swarmplace/swarmplace/internal/testkit/compat"
 	"github.com/swarmplace/swarmplace/placement"
 )
 

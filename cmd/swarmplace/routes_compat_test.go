@@ -19,9 +19,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/swarmplace/swarmplace/internal/compat"
 	"github.com/swarmplace/swarmplace/internal/keys"
-	"github.com/swarmplace/swarmplace/internal/simswarm"
+	"github.com/swarmplace/swarmplace/internal/testkit/compat"
+	"github.com/swarmplace/swarmplace/internal/testkit/simswarm"
 )
 
 var (

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/swarmplace/swarmplace/internal/simswarm"
+	"github.com/swarmplace/swarmplace/internal/testkit/simswarm"
 )
 
 func TestNamesAndLabelsCannotCommandATerminal(t *testing.T) {

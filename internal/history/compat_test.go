@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/swarmplace/swarmplace/internal/compat"
+	"github.com/swarmplace/swarmplace/internal/testkit/compat"
 )
 
 func TestCompatHistory(t *testing.T) {

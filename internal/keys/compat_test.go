@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/swarmplace/swarmplace/internal/compat"
+	"github.com/swarmplace/swarmplace/internal/testkit/compat"
 )
 
 func TestCompatKeyFiles(t *testing.T) {

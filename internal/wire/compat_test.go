@@ -15,8 +15,8 @@ import (
 	"github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
 
-	"github.com/swarmplace/swarmplace/internal/compat"
 	"github.com/swarmplace/swarmplace/internal/logstream"
+	"github.com/swarmplace/swarmplace/internal/testkit/compat"
 	"github.com/swarmplace/swarmplace/metrics"
 )
 

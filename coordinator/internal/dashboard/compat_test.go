@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/swarmplace/swarmplace/internal/autopilot"
-	"github.com/swarmplace/swarmplace/internal/compat"
+	"github.com/swarmplace/swarmplace/internal/testkit/compat"
 	"github.com/swarmplace/swarmplace/placement"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/swarmplace/swarmplace/compose"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
-	"github.com/swarmplace/swarmplace/internal/compat"
 	"github.com/swarmplace/swarmplace/internal/keys"
+	"github.com/swarmplace/swarmplace/internal/testkit/compat"
 	"github.com/swarmplace/swarmplace/internal/wire"
 	"github.com/swarmplace/swarmplace/placement"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/store"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
-	"github.com/swarmplace/swarmplace/internal/compat"
+	"github.com/swarmplace/swarmplace/internal/testkit/compat"
 	"github.com/swarmplace/swarmplace/metrics"
 	"github.com/swarmplace/swarmplace/placement"
 )

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"testing"
 
-	"github.com/swarmplace/swarmplace/internal/compat"
+	"github.com/swarmplace/swarmplace/internal/testkit/compat"
 )
 
 func TestCompatJSON(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 
 const (
 	module = "github.com/swarmplace/swarmplace"
-	root   = "../.."
+	root   = "../../.."
 	// unpromised is how the coordinator reaches the agent on its own host.
 	unpromised = "(*" + module + "/agent.Agent).Link"
 )
