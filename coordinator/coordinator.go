@@ -19,9 +19,9 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
-	"github.com/swarmplace/swarmplace/coordinator/internal/engines"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/engines"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm"
 	"github.com/swarmplace/swarmplace/coordinator/internal/images"
-	"github.com/swarmplace/swarmplace/coordinator/internal/swarm"
 )
 
 // Config sets up a [Coordinator]. Only Docker is required.

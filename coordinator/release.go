@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
-	"github.com/swarmplace/swarmplace/coordinator/internal/swarm"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm"
 	"github.com/swarmplace/swarmplace/internal/badinput"
 )
 

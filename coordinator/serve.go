@@ -17,7 +17,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/agent"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
-	"github.com/swarmplace/swarmplace/coordinator/internal/engines"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/engines"
 	"github.com/swarmplace/swarmplace/internal/keys"
 	"github.com/swarmplace/swarmplace/placement"
 )

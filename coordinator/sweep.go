@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/swarmplace/swarmplace/coordinator/internal/swarm"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm"
 )
 
 // sweepEvery, twice over and added to the lock's expiry, is the longest that a dead operation's service stays narrowed.

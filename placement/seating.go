@@ -3,6 +3,7 @@ package placement
 import (
 	"slices"
 
+	"github.com/swarmplace/swarmplace/internal/swarmrules/spread"
 	"github.com/swarmplace/swarmplace/placement/internal/board"
 )
 
@@ -204,7 +205,7 @@ func (p *problem) seatGlobal(i int, replicas []Replica) {
 func (p *problem) reach(s *board.Service) func(node int) int {
 	nodes := slices.Compact(slices.Sorted(slices.Values(s.At[:s.Pinned])))
 	otherTasks := func(n int32) int { return p.board.Nodes[n].Tasks - s.On(int(n)) }
-	favourite, most := board.Nowhere, (len(s.At)+1)/2
+	favourite, most := board.Nowhere, len(s.At)-spread.Most(len(s.At))
 	switch {
 	case len(nodes) == 1:
 		favourite, most = int(nodes[0]), len(s.At)
@@ -217,6 +218,6 @@ func (p *problem) reach(s *board.Service) func(node int) int {
 		if n == favourite {
 			return most
 		}
-		return len(s.At) / 2
+		return spread.Most(len(s.At))
 	}
 }

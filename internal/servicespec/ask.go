@@ -50,8 +50,8 @@ func Image(spec *swarm.TaskSpec) string {
 }
 
 // StartsFirst reports whether an update starts each new task before it stops the old.
-func StartsFirst(spec *swarm.ServiceSpec) bool {
-	return spec.UpdateConfig != nil && spec.UpdateConfig.Order == swarm.UpdateOrderStartFirst
+func StartsFirst(config *swarm.UpdateConfig) bool {
+	return config != nil && config.Order == swarm.UpdateOrderStartFirst
 }
 
 var slotTemplate = regexp.MustCompile(`\{\{[^}]*\.Task\.Slot`)

@@ -31,10 +31,9 @@ func Model(spec swarm.ServiceSpec, networkDrivers map[string]string) (placement.
 		readMounts(&service, container.Mounts)
 		service.UsesSlot = UsesSlot(&spec)
 	}
-	service.StartFirst = spec.UpdateConfig != nil && spec.UpdateConfig.Order == swarm.UpdateOrderStartFirst
+	service.StartFirst = StartsFirst(spec.UpdateConfig)
 	_, scheduled := spec.Labels[CronLabel]
-	policy := spec.TaskTemplate.RestartPolicy
-	service.OneShot = scheduled || policy != nil && policy.Condition == swarm.RestartPolicyConditionNone
+	service.OneShot = scheduled || NeverRestarts(&spec)
 	if resources := spec.TaskTemplate.Resources; resources != nil {
 		service.Reserved = Reservation(resources.Reservations)
 		if limits := resources.Limits; limits != nil {

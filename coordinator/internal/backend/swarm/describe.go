@@ -1,0 +1,86 @@
+package swarm
+
+import (
+	"slices"
+	"time"
+
+	api "github.com/moby/moby/api/types/swarm"
+
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/steering"
+	"github.com/swarmplace/swarmplace/internal/servicespec"
+	"github.com/swarmplace/swarmplace/internal/swarmrules"
+	"github.com/swarmplace/swarmplace/placement"
+)
+
+// describe translates a service into steering's terms. Its tasks keep their order.
+func (b *Backend) describe(service *api.Service, tasks swarmrules.TaskList) steering.Service {
+	seen := steering.Service{
+		Replicas: int(servicespec.Replicas(&service.Spec)), Now: time.Now(),
+		Steered: steering.IsSteered(&service.Spec), RollbackSteered: steering.IsSteered(service.PreviousSpec),
+	}
+	seen.Narrowed = seen.Steered && steering.IsNarrowed(&service.Spec)
+	taken := map[int]bool{}
+	for _, task := range tasks {
+		taken[task.Slot] = taken[task.Slot] || task.DesiredState != api.TaskStateShutdown
+	}
+	for i, task := range tasks {
+		isLast := i == len(tasks)-1 || tasks[i+1].Slot != task.Slot
+		one := steering.Task{ID: task.ID, Slot: task.Slot, Node: task.NodeID, Err: task.Status.Err}
+		one.State = b.stateOf(task, &service.Spec, isLast && !taken[task.Slot])
+		switch {
+		case swarmrules.HasEnded(task):
+			one.Err = swarmrules.TaskError(task)
+		case !swarmrules.IsLive(task):
+			one.Err = "Swarm gave it up, as its node has gone down or been drained"
+		case task.NodeID == "":
+			one.Stuck = seen.Steered && one.State == steering.Unschedulable || b.isStuck(service, task)
+		}
+		if one.State == steering.Waiting {
+			one.Node = ""
+		}
+		seen.Tasks = append(seen.Tasks, one)
+	}
+	return seen
+}
+
+// stateOf takes isSlotIdle to mean that the task is the newest in a slot where Swarm wants none running.
+func (b *Backend) stateOf(task *api.Task, spec *api.ServiceSpec, isSlotIdle bool) steering.State {
+	switch {
+	case swarmrules.IsRunning(task):
+		return steering.Running
+	case swarmrules.IsLive(task) && task.NodeID != "":
+		return steering.Starting
+	case swarmrules.IsUnschedulable(task) || swarmrules.IsLive(task) && steering.IsUnschedulable(task.Spec.Placement) || b.isOverlooked(task, forgottenAfter):
+		return steering.Unschedulable
+	case swarmrules.IsLive(task):
+		return steering.Waiting
+	case task.DesiredState == api.TaskStateComplete || isSlotIdle && swarmrules.KeepsSlot(spec, task):
+		return steering.Finished
+	case task.DesiredState != api.TaskStateShutdown:
+		return steering.Waiting // it has only just ended, and Swarm is about to replace it
+	case b.isStopping(task):
+		return steering.Stopping
+	}
+	return steering.Gone
+}
+
+// rules returns what Swarm allows a service.
+func (s *State) rules(model *placement.Service, serviceID string) steering.Rules {
+	rules := steering.Rules{Cap: model.MaxPerNode, Spreads: len(model.Spread), Others: steering.Counts{}}
+	if len(model.HostPorts) > 0 {
+		rules.Cap = 1
+	}
+	names, _ := placement.Eligible(s.modelNodes(), model) // the planner has accepted the service
+	for _, name := range names {
+		rules.Open = append(rules.Open, s.nodeIDs[name])
+	}
+	slices.Sort(rules.Open)
+	for id, tasks := range s.tasks {
+		for _, task := range tasks {
+			if id != serviceID && swarmrules.IsLive(task) {
+				rules.Others[task.NodeID]++
+			}
+		}
+	}
+	return rules
+}

@@ -1,0 +1,156 @@
+package swarm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	api "github.com/moby/moby/api/types/swarm"
+
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/steering"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/store"
+	"github.com/swarmplace/swarmplace/internal/servicespec"
+	"github.com/swarmplace/swarmplace/internal/swarmrules"
+	"github.com/swarmplace/swarmplace/placement"
+)
+
+// home is where a service's named volumes are. It outlives the service.
+type home struct {
+	NodeID string `json:"node_id"`
+	// Hostname is for naming a node that has left.
+	Hostname string   `json:"hostname"`
+	Volumes  []string `json:"volumes,omitempty"`
+}
+
+// homes is keyed by service name.
+type homes map[string]home
+
+var homesRecord = store.Document[homes]{Name: "swarmplace-homes", Version: 1}
+
+// holdConstraint keeps Swarm's own failover from starting a service away from its data.
+func holdConstraint(nodeID string) string { return "node.id" + equal + nodeID }
+
+// withoutHold returns spec without handles, and without the constraint that holds it to its recorded home.
+func (s *State) withoutHold(spec api.ServiceSpec) api.ServiceSpec {
+	spec = steering.WithoutHandles(spec)
+	if recorded, held := s.homes[spec.Name]; held {
+		rules := spec.TaskTemplate.Placement
+		// Only the last is ours, for the user may have written the same.
+		for i, constraint := range slices.Backward(rules.Constraints) {
+			if constraint == holdConstraint(recorded.NodeID) {
+				rules.Constraints = slices.Delete(rules.Constraints, i, i+1)
+				break
+			}
+		}
+	}
+	return spec
+}
+
+func (s *State) homeName(h home) string {
+	return cmp.Or(s.nodeNames[h.NodeID], h.Hostname+" (no longer in the Swarm)")
+}
+
+func (s *State) modelHomes() []placement.Home {
+	var list []placement.Home
+	for _, service := range slices.Sorted(maps.Keys(s.homes)) {
+		list = append(list, placement.Home{Service: service, Node: s.homeName(s.homes[service]), Volumes: s.homes[service].Volumes})
+	}
+	// A service that is between runs, or whose node is dead, has its data where it last ran.
+	for i := range s.services {
+		service := &s.services[i]
+		tasks := s.tasks[service.ID]
+		if _, recorded := s.homes[service.Spec.Name]; recorded || servicespec.IsGlobal(&service.Spec) || servicespec.Replicas(&service.Spec) > 1 || tasks.Any(swarmrules.IsRunning) {
+			continue
+		}
+		ran := tasks.Where(func(task *api.Task) bool {
+			return s.nodeNames[task.NodeID] != "" && task.Status.ContainerStatus != nil && task.Status.ContainerStatus.ContainerID != ""
+		})
+		if volumes := s.volumesOf(service.Spec.Name); len(ran) > 0 && len(volumes) > 0 {
+			last := slices.MaxFunc(ran, func(a, b *api.Task) int { return a.CreatedAt.Compare(b.CreatedAt) })
+			list = append(list, placement.Home{Service: service.Spec.Name, Node: s.nodeNames[last.NodeID], Volumes: volumes})
+		}
+	}
+	return list
+}
+
+// homeAt returns the record for the node that a plan calls name.
+func (s *State) homeAt(name string, volumes []string) home {
+	for _, recorded := range s.homes {
+		if s.homeName(recorded) == name {
+			return home{NodeID: recorded.NodeID, Hostname: recorded.Hostname, Volumes: volumes}
+		}
+	}
+	return home{NodeID: s.nodeIDs[name], Hostname: name, Volumes: volumes}
+}
+
+// editHomes brings the record up to date with the deployment. A service that
+// has outgrown its hold loses it, but one that is merely gone does not.
+func (d *Deployment) editHomes(recorded *homes) {
+	for _, c := range d.changes {
+		switch {
+		case c.home != nil && *recorded == nil:
+			*recorded = homes{c.spec.Name: *c.home}
+		case c.home != nil:
+			(*recorded)[c.spec.Name] = *c.home
+		case len(c.model.Volumes) > 0:
+			delete(*recorded, c.spec.Name)
+		}
+	}
+}
+
+func (d *Deployment) homesChange() bool {
+	edited := maps.Clone(d.state.homes)
+	d.editHomes(&edited)
+	return !maps.EqualFunc(edited, d.state.homes, func(a, b home) bool { return a.NodeID == b.NodeID && slices.Equal(a.Volumes, b.Volumes) })
+}
+
+// Adopt implements [backend.Lock].
+func (l *Lock) Adopt(ctx context.Context, group map[string][]string, node string) error {
+	b, state := l.backend, l.State
+	if state.homesError != nil {
+		return state.homesError
+	}
+	// The services go first: until the record changes, a second try can still tell the old hold from the user's constraints.
+	for _, name := range slices.Sorted(maps.Keys(group)) {
+		if state.service(name) == nil {
+			continue
+		}
+		err := b.updateService(ctx, name, func(current *api.Service, raw rawSpec) error {
+			spec := state.withoutHold(current.Spec)
+			rules, hold := spec.TaskTemplate.Placement, holdConstraint(state.nodeIDs[node])
+			rules.Constraints = append(slices.DeleteFunc(rules.Constraints, func(c string) bool { return c == hold }), hold)
+			if !differ(&spec, new(steering.WithoutHandles(current.Spec))) {
+				return errSkip
+			}
+			return raw.set(spec.TaskTemplate.Placement, "TaskTemplate", "Placement")
+		})
+		if err != nil {
+			return fmt.Errorf("hold %s to %s: %w", name, node, err)
+		}
+	}
+	return homesRecord.Update(ctx, b.docker, func(recorded *homes) {
+		if *recorded == nil {
+			*recorded = homes{}
+		}
+		for name, volumes := range group {
+			(*recorded)[name] = home{NodeID: state.nodeIDs[node], Hostname: node, Volumes: volumes}
+		}
+	})
+}
+
+// volumesOf returns the named local volumes of a service that runs or has a home.
+func (s *State) volumesOf(service string) []string {
+	if current := s.service(service); current != nil {
+		model, _ := servicespec.Model(current.Spec, nil) // its labels are not needed
+		return model.Volumes
+	}
+	return s.homes[service].Volumes
+}
+
+// isHeld reports whether a running service has the constraint that holds it to its home.
+func (s *State) isHeld(service string) bool {
+	current, recorded := s.service(service), s.homes[service]
+	return current != nil && slices.Contains(steering.WithoutHandles(current.Spec).TaskTemplate.Placement.Constraints, holdConstraint(recorded.NodeID))
+}

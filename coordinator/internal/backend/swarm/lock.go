@@ -1,0 +1,98 @@
+package swarm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/lease"
+	"github.com/swarmplace/swarmplace/placement"
+)
+
+// Lock is a share of the cluster's lock: first the turn to plan, and then the right to change what was claimed.
+type Lock struct {
+	// State is as it was when the turn began.
+	*State
+	backend *Backend
+	lease   *lease.Lease
+	// others are the claims of the operations that were under way then.
+	others []claim
+	held   claim
+	// moves are those that have been claimed, and not yet made.
+	moves []placement.Move
+
+	mu sync.Mutex
+	// unfinished holds the names of the services that may be steered still, or have labels on nodes.
+	unfinished map[string]bool
+}
+
+// Holder names this holding of the lock, for [Backend.NewSweeper].
+func (l *Lock) Holder() string { return l.lease.Holder }
+
+func (b *Backend) contender(operation string) *lease.Contender {
+	host, _ := os.Hostname() // only for people to read
+	return &lease.Contender{Store: b.docker, Operation: fmt.Sprintf("%q on %s, process %d", operation, host, os.Getpid())}
+}
+
+func (b *Backend) newLock(held *lease.Lease) *Lock {
+	return &Lock{backend: b, lease: held, others: readClaims(held.Others), unfinished: map[string]bool{}}
+}
+
+// Lock implements [backend.Backend].
+func (b *Backend) Lock(ctx context.Context, operation string, scope backend.Scope) (backend.Lock, error) {
+	contender := b.contender(operation)
+	contender.Conflict = func(encoded string) string {
+		for _, other := range readClaims([]lease.Holder{{Claim: encoded}}) {
+			return other.conflict(scope)
+		}
+		return ""
+	}
+	held, err := contender.Acquire(ctx, func(other string) { b.noticef("waiting for %s", other) })
+	if err != nil {
+		return nil, err
+	}
+	lock := b.newLock(held)
+	if lock.State, err = lock.clearUp(ctx); err != nil {
+		return nil, errors.Join(err, lock.giveUp(ctx))
+	}
+	return lock, nil
+}
+
+// giveUp lets go of a lock whose holder has done nothing of its own. What it took over from the dead stays on record.
+func (l *Lock) giveUp(ctx context.Context) error {
+	if l.lease.Interrupted != "" {
+		l.lease.Abandon()
+		return nil
+	}
+	return l.Release(ctx)
+}
+
+func (l *Lock) setUnfinished(service string, isUnfinished bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unfinished[service] = true; !isUnfinished {
+		delete(l.unfinished, service)
+	}
+}
+
+// releaseTimeout bounds the clearing up that goes on after the caller has gone.
+const releaseTimeout = 20 * time.Second
+
+// Release clears up and gives the lock back, even if ctx has ended. If it cannot
+// clear up, it leaves its share to expire, so that the next holder will.
+func (l *Lock) Release(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	if unfinished := maps.Clone(l.unfinished); len(unfinished) > 0 {
+		if err := l.finish(ctx, func(service string) bool { return unfinished[service] }); err != nil {
+			l.lease.Abandon()
+			return fmt.Errorf("could not clear up, which a manager's agent or `swarmplace sweep` will do: %w", err)
+		}
+	}
+	return l.lease.Release(ctx)
+}

@@ -1,0 +1,144 @@
+package swarm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	api "github.com/moby/moby/api/types/swarm"
+
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/steering"
+	"github.com/swarmplace/swarmplace/internal/swarmrules"
+)
+
+// clearUp ends what dead operations have left, and returns the state after that. The caller has the turn.
+func (l *Lock) clearUp(ctx context.Context) (*State, error) {
+	isOrphan := func(service string) bool { return !isClaimed(l.others, service) }
+	state, err := l.backend.observe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if l.lease.Journal != "" {
+		if err := l.recoverFormat1(ctx, state); err != nil {
+			return nil, err
+		}
+		if state, err = l.backend.observe(ctx); err != nil {
+			return nil, err
+		}
+	}
+	mended, err := l.mend(ctx, state, isOrphan)
+	switch {
+	case err != nil:
+		return nil, err
+	case l.lease.Interrupted != "":
+		l.backend.noticef("cleared up after the interrupted %s; run it again to complete it", l.lease.Interrupted)
+	case len(mended) > 0:
+		l.backend.noticef("cleared up what an interrupted operation had left of %v", mended)
+	}
+	if l.lease.Journal = ""; len(mended) == 0 {
+		return state, nil
+	}
+	return l.backend.observe(ctx)
+}
+
+// finish ends what this operation has left unfinished, and says what it has to leave.
+func (l *Lock) finish(ctx context.Context, isOwn func(service string) bool) error {
+	state, err := l.backend.observe(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := l.mend(ctx, state, isOwn); err != nil {
+		return err
+	}
+	l.backend.noteDelays(state.leftovers(isOwn))
+	return nil
+}
+
+func (b *Backend) noteDelays(leftovers []leftover) {
+	noted := map[string]bool{}
+	for _, left := range leftovers {
+		if left.delayedBy != "" && !noted[left.service] {
+			noted[left.service] = true
+			b.noticef("the steering of %s is not yet cleared up: %s. A manager's agent, or `swarmplace sweep`, does it later", left.service, left.delayedBy)
+		}
+	}
+}
+
+// mend undoes the leftovers of the services that isWanted picks, as far as that is harmless. It returns the services' names.
+func (l *Lock) mend(ctx context.Context, state *State, isWanted func(service string) bool) (mended []string, err error) {
+	if err := l.lease.Check(ctx); err != nil {
+		return nil, err
+	}
+	var errs []error
+	var nodes []string
+	for _, left := range state.leftovers(isWanted) {
+		switch {
+		case left.nodeID != "" && left.delayedBy == "":
+			nodes = append(nodes, left.nodeID)
+		case left.nodeID != "" && state.mustOpenBySpec(left) && !slices.Contains(mended, left.service):
+			errs = append(errs, l.dropHandlesOf(ctx, state.service(left.service)))
+		case left.delayedBy != "":
+			continue
+		case left.nodeID == "":
+			if err := l.mendService(ctx, state, state.service(left.service)); err != nil {
+				errs = append(errs, fmt.Errorf("service %s: %w", left.service, err))
+			}
+		}
+		mended = append(mended, left.service)
+	}
+	_, err = l.backend.relabel(ctx, slices.Compact(nodes), func(_ string, labels map[string]string) {
+		kept := withoutSteeringLabels(labels, isWanted)
+		maps.DeleteFunc(labels, func(label, _ string) bool { _, stays := kept[label]; return !stays })
+	})
+	for _, service := range mended {
+		l.setUnfinished(service, false)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(mended))), errors.Join(append(errs, err)...)
+}
+
+func (l *Lock) mendService(ctx context.Context, state *State, service *api.Service) error {
+	stored, tasks := state.stored(service), state.tasks[service.ID]
+	s, seen := l.steer(state, service), l.backend.describe(stored, tasks)
+	if !seen.Steered {
+		return s.run(ctx, &steering.Resize{Replicas: seen.Replicas})
+	}
+	journal, err := steering.ReadJournal(&stored.Spec)
+	if err != nil {
+		return err
+	}
+	if s.move = journal.Move; swarmrules.HasNewVersion(stored, tasks) {
+		// Someone's update has taken the steering spec along. It is freed now, and its count is put right afterwards.
+		return s.Write(ctx, steering.Open{Replicas: seen.Replicas})
+	}
+	return s.run(ctx, steering.Recover(journal, seen))
+}
+
+// mustOpenBySpec reports whether a node that cannot be written to is closed to a service that had better lose its handle.
+func (s *State) mustOpenBySpec(left leftover) bool {
+	service := s.service(left.service)
+	node := find(s.nodes, func(node *api.Node) bool { return node.ID == left.nodeID })
+	if service == nil || service.Spec.Mode.Replicated == nil {
+		return false
+	}
+	isClosed := slices.ContainsFunc([]string{steering.LabelPrefix, steering.OldGatePrefix}, func(prefix string) bool {
+		token := steering.Token(service.Spec.TaskTemplate.Placement, prefix+left.service)
+		return token != "" && token == node.Spec.Labels[prefix+left.service]
+	})
+	tasks := s.tasks[service.ID]
+	isFree := swarmrules.IsSettled(service, tasks) && !swarmrules.IsUpdating(service) && len(s.hasOldLogin(service)) == 0
+	return isClosed && (isFree || tasks.Any(swarmrules.IsUnschedulable))
+}
+
+func (l *Lock) dropHandlesOf(ctx context.Context, service *api.Service) error {
+	l.backend.noticef("a node cannot be opened to %s without harm, so the service loses its handle instead, and its target for `docker service rollback`", service.Spec.Name)
+	err := l.backend.updateService(ctx, service.ID, func(current *api.Service, raw rawSpec) error {
+		return raw.set(steering.WithoutHandles(current.Spec).TaskTemplate.Placement, "TaskTemplate", "Placement")
+	})
+	if err != nil {
+		return err
+	}
+	// The spec before is still bound by the label.
+	return l.backend.updateService(ctx, service.ID, func(*api.Service, rawSpec) error { return nil })
+}

@@ -1,0 +1,133 @@
+package swarm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	api "github.com/moby/moby/api/types/swarm"
+
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/steering"
+	"github.com/swarmplace/swarmplace/internal/servicespec"
+	"github.com/swarmplace/swarmplace/internal/swarmrules"
+	"github.com/swarmplace/swarmplace/placement"
+)
+
+const oldLoginBar = "its registry login has changed since its tasks started, so Swarm would restart them all"
+
+// Move takes one replica of a service to another node, and returns once it has run
+// there for settle. If the service can run twice, the old task stops only after the
+// new one is healthy, and a move that fails leaves it untouched.
+func (l *Lock) Move(ctx context.Context, move placement.Move, settle time.Duration) error {
+	state, err := l.backend.awaitRoomFor(ctx, move)
+	if err == nil {
+		err = l.move(ctx, state, move, settle)
+	}
+	if err != nil {
+		return fmt.Errorf("move %s from %s to %s: %w", move.Service, move.From, move.To, err)
+	}
+	if i := slices.Index(l.moves, move); i >= 0 && len(l.moves) > 1 {
+		return l.ClaimMoves(ctx, slices.Delete(l.moves, i, i+1), l.held.Node)
+	}
+	return nil
+}
+
+func (l *Lock) move(ctx context.Context, state *State, planned placement.Move, settle time.Duration) (err error) {
+	service, move := state.service(planned.Service), steering.Move{From: state.nodeIDs[planned.From], To: state.nodeIDs[planned.To]}
+	if err := state.checkMove(service, move); err != nil {
+		return err
+	}
+	move.Anywhere = planned.From == l.held.Node
+	tasks := state.tasks[service.ID]
+	live := tasks.Live()
+	for _, task := range live {
+		move.Slots = append(move.Slots, task.Slot)
+	}
+	model, _ := servicespec.Model(asWritten(service.Spec), state.networkDrivers()) // the inventory has reported any bad label
+	s, rules := l.steer(state, service), state.rules(&model, service.ID)
+	canOverlap, err := move.CanOverlap(rules, live.PerNode())
+	if err != nil {
+		return fmt.Errorf("%w: %w", backend.ErrNotBegun, err)
+	}
+	overlaps := canOverlap && !model.UsesSlot && (model.StartFirst || len(live) > 1 && !model.KeepsData())
+	defer func() {
+		if err == nil && s.active[move.To] <= live.PerNode()[move.To] {
+			l.backend.noticef("Swarm chose another node than %s for %s, since it could not be steered there without harm", planned.To, planned.Service)
+		}
+	}()
+
+	// With a registry login, the tasks keep their service's placement where they can, so that they can take a new one.
+	last, isOurs := state.lastDeployOf(service)
+	mayLabel := isOurs && last.Login != "" && rules.AllowsLabels() && len(rules.Open) <= steering.MaxClosed
+	if mayLabel && !model.StartFirst && len(live) == 1 {
+		l.backend.noteRollbackTarget(state, service, false)
+		return move.StopFirst(ctx, &relabelled{s}, rules, settle)
+	}
+	byLabel := rules
+	byLabel.ByLabel = true
+	// Labels cannot outrank the user's preference, so under one they suit only a move that may end anywhere.
+	mayLabel = mayLabel && s.token() != "" && (rules.Spreads == 0 || move.Anywhere)
+	if ok, _ := move.CanOverlap(byLabel, live.PerNode()); ok && overlaps && mayLabel {
+		s.byLabel, rules = true, byLabel
+	} else if restarts, err := s.dropHandles(ctx, service, tasks); err != nil {
+		return err
+	} else if restarts {
+		return errors.Join(errors.New(oldLoginBar), s.run(ctx, &steering.Resize{Replicas: len(live)}))
+	}
+
+	l.backend.noteRollbackTarget(state, service, false)
+	if overlaps {
+		s.move = &move
+		return move.StartFirst(ctx, s, rules, settle)
+	}
+	if len(live) > 1 && !model.UsesSlot {
+		l.backend.noticef("%s has one replica fewer for a moment, since this one has to stop before it can move", planned.Service)
+	}
+	return move.StopFirst(ctx, s, rules, settle)
+}
+
+func (s *State) checkMove(service *api.Service, move steering.Move) error {
+	if service == nil {
+		return errors.New("the service is gone")
+	}
+	tasks := s.tasks[service.ID]
+	live := tasks.Live()
+	switch {
+	case live.PerNode()[move.From] == 0:
+		return errors.New("it no longer runs there")
+	case !s.isReady(move.To):
+		return errors.New("that node has gone down")
+	case !swarmrules.IsSettled(service, tasks) || live.Any(swarmrules.IsUnassigned) || uint64(len(live)) != servicespec.Replicas(&service.Spec):
+		return errors.New("the service is being updated, or has a replica that does not run")
+	case swarmrules.IsUpdating(service) && swarmrules.UpdateStateOf(service) != api.UpdateStateUpdating:
+		return errors.New("its last update is paused")
+	case len(s.hasOldLogin(service)) > 0:
+		return errors.New(oldLoginBar)
+	}
+	return nil
+}
+
+// relabelled makes a [steering.Replace] through the handle, with an update that brings nothing but
+// a new token. It suits only a lone replica that stops first.
+type relabelled struct{ *steered }
+
+func (r *relabelled) Write(ctx context.Context, step steering.Step) error {
+	replace, isReplace := step.(steering.Replace)
+	if !isReplace {
+		return r.steered.Write(ctx, step)
+	}
+	token := steering.NewToken()
+	r.adjust = func(spec api.ServiceSpec) api.ServiceSpec { return steering.WithHandle(spec, token) }
+	r.closedValue, replace.Point = token, ""
+	err := r.steered.Write(ctx, steering.Relabel{Labels: replace.Labels()})
+	if errors.As(err, new(steering.Refusal)) {
+		r.adjust = nil
+		return r.steered.Write(ctx, step) // the spec can do it too, at the cost of a later login
+	} else if err != nil {
+		return err
+	}
+	return r.write(ctx, steering.Open{Replicas: 1})
+}

@@ -1,0 +1,191 @@
+package swarm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/moby/moby/api/types/network"
+	api "github.com/moby/moby/api/types/swarm"
+	"github.com/moby/moby/client"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/steering"
+	"github.com/swarmplace/swarmplace/internal/servicespec"
+	"github.com/swarmplace/swarmplace/internal/swarmrules"
+)
+
+// State is everything that Swarm holds, read with one call for each kind of object.
+type State struct {
+	backend  *Backend
+	nodes    []api.Node
+	services []api.Service
+	networks []network.Summary
+	secrets  []api.Secret
+	configs  []api.Config
+	// tasks is keyed by service ID.
+	tasks map[string]swarmrules.TaskList
+	// removed holds the tasks that a scale-down has taken from their services, and that have yet to stop.
+	removed swarmrules.TaskList
+	// steered holds the specs that Swarm has for the services being steered, by ID. In services they are clean.
+	steered map[string]api.ServiceSpec
+	// nodeNames is keyed by node ID, and nodeIDs by name.
+	nodeNames, nodeIDs map[string]string
+
+	homes homes
+	// homesError says why homes could not be read.
+	homesError error
+	// histories holds those that have been needed, by stack.
+	histories map[string]history
+}
+
+// Observe implements [backend.Backend].
+func (b *Backend) Observe(ctx context.Context) (backend.View, error) { return b.observe(ctx) }
+
+func (b *Backend) observe(ctx context.Context) (*State, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	s := State{backend: b}
+	var tasks []api.Task
+	group, ctx := errgroup.WithContext(ctx)
+	list := func(what string, call func() error) {
+		group.Go(func() error {
+			if err := call(); err != nil {
+				return fmt.Errorf("list the Swarm's %s: %w", what, err)
+			}
+			return nil
+		})
+	}
+	list("nodes", func() error {
+		result, err := b.docker.NodeList(ctx, client.NodeListOptions{})
+		s.nodes = result.Items
+		return err
+	})
+	list("services", func() error {
+		result, err := b.docker.ServiceList(ctx, client.ServiceListOptions{})
+		s.services = result.Items
+		return err
+	})
+	list("tasks", func() (err error) {
+		tasks, err = b.listTasks(ctx)
+		return err
+	})
+	list("networks", func() error {
+		result, err := b.docker.NetworkList(ctx, client.NetworkListOptions{})
+		s.networks = result.Items
+		return err
+	})
+	list("secrets", func() error {
+		result, err := b.docker.SecretList(ctx, client.SecretListOptions{})
+		s.secrets = result.Items
+		return err
+	})
+	list("configs", func() error {
+		result, err := b.docker.ConfigList(ctx, client.ConfigListOptions{})
+		s.configs = result.Items
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(s.services, func(a, b api.Service) int { return cmp.Compare(a.Spec.Name, b.Spec.Name) })
+	s.tasks = swarmrules.TasksByService(tasks, s.services)
+	for i := range tasks {
+		if task := &tasks[i]; task.DesiredState == api.TaskStateRemove && !swarmrules.HasEnded(task) {
+			s.removed = append(s.removed, task)
+		}
+	}
+	s.steered = map[string]api.ServiceSpec{}
+	for i := range s.services {
+		if service := &s.services[i]; steering.IsSteered(&service.Spec) {
+			s.steered[service.ID] = service.Spec
+			service.Spec, _ = steering.Clean(service.Spec) // a journal that cannot be read is listed among the leftovers
+		}
+	}
+	s.homes, s.homesError = homesRecord.Read(s.configs)
+	s.histories = map[string]history{}
+	s.nodeNames = servicespec.NameNodes(s.nodes)
+	s.nodeIDs = make(map[string]string, len(s.nodes))
+	for id, name := range s.nodeNames {
+		s.nodeIDs[name] = id
+	}
+	return &s, nil
+}
+
+// stored returns a service with the spec that Swarm has for it now.
+func (s *State) stored(service *api.Service) *api.Service {
+	spec, isSteered := s.steered[service.ID]
+	if !isSteered {
+		return service
+	}
+	stored := *service
+	stored.Spec = spec
+	return &stored
+}
+
+func (s *State) asStored() []api.Service {
+	if len(s.steered) == 0 {
+		return s.services
+	}
+	services := slices.Clone(s.services)
+	for i := range services {
+		services[i] = *s.stored(&services[i])
+	}
+	return services
+}
+
+func find[T any](items []T, match func(*T) bool) *T {
+	for i := range items {
+		if match(&items[i]) {
+			return &items[i]
+		}
+	}
+	return nil
+}
+
+func (s *State) service(name string) *api.Service {
+	i, found := slices.BinarySearchFunc(s.services, name, func(x api.Service, name string) int { return cmp.Compare(x.Spec.Name, name) })
+	if !found {
+		return nil
+	}
+	return &s.services[i]
+}
+
+func (s *State) spec(name string) *api.ServiceSpec {
+	if service := s.service(name); service != nil {
+		return &service.Spec
+	}
+	return nil
+}
+
+func (s *State) isReady(nodeID string) bool {
+	return find(s.nodes, func(x *api.Node) bool { return x.ID == nodeID && x.Status.State == api.NodeStateReady }) != nil
+}
+
+func (s *State) secret(name string) *api.Secret {
+	return find(s.secrets, func(x *api.Secret) bool { return x.Spec.Name == name })
+}
+
+func (s *State) config(name string) *api.Config {
+	return find(s.configs, func(x *api.Config) bool { return x.Spec.Name == name })
+}
+
+// network finds a network by name or ID, preferring one that spans the Swarm.
+func (s *State) network(name string) *network.Summary {
+	named := func(x *network.Summary) bool { return x.Name == name || x.ID == name }
+	return cmp.Or(find(s.networks, func(x *network.Summary) bool { return named(x) && x.Scope == swarmScope }), find(s.networks, named))
+}
+
+const swarmScope = "swarm"
+
+func (s *State) networkDrivers() map[string]string {
+	drivers := make(map[string]string, 2*len(s.networks))
+	for _, n := range s.networks {
+		if n.Scope == swarmScope {
+			drivers[n.ID], drivers[n.Name] = n.Driver, n.Driver
+		}
+	}
+	return drivers
+}
