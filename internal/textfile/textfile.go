@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxBytes bounds a file. It is several times the snapshot of a thousand nodes.
@@ -68,13 +69,8 @@ func Decode(name string, data []byte) ([]byte, error) {
 	if len(data) > MaxBytes {
 		return nil, fmt.Errorf("%s is larger than %d MiB; check that it is the right file", name, MaxBytes>>20)
 	}
-	if order, ok := utf16Order(data); ok {
-		decoded, err := unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder().Bytes(data)
-		if err != nil || bytes.ContainsRune(decoded, utf8.RuneError) {
-			return nil, fmt.Errorf("%s looks like damaged UTF-16; save it as UTF-8", name)
-		}
-		data = decoded
-	}
+	wasUTF8 := utf8.Valid(data)
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // what cannot be decoded becomes U+FFFD
 	data = bytes.TrimLeft(data, "\uFEFF")
 	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
 	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
@@ -82,22 +78,13 @@ func Decode(name string, data []byte) ([]byte, error) {
 	number := 0
 	for line := range bytes.Lines(data) {
 		number++
-		if bytes.IndexByte(line, 0) >= 0 || !utf8.Valid(line) {
+		if bytes.IndexByte(line, 0) >= 0 {
+			return nil, fmt.Errorf("%s:%d: this has NUL bytes, so it is probably UTF-16 without a byte-order mark, or not text; "+
+				"check that it is the right file, and save it as UTF-8", name, number)
+		}
+		if !wasUTF8 && bytes.ContainsRune(line, utf8.RuneError) {
 			return nil, fmt.Errorf("%s:%d: this is not UTF-8 text; check that it is the right file, and save it as UTF-8", name, number)
 		}
 	}
 	return data, nil
-}
-
-// utf16Order recognises UTF-16 by its mark or, failing that, by the zero half
-// of an ASCII character at the start.
-func utf16Order(data []byte) (unicode.Endianness, bool) {
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xFF && data[1] == 0xFE, data[0] != 0 && data[1] == 0:
-		return unicode.LittleEndian, true
-	case data[0] == 0xFE && data[1] == 0xFF, data[0] == 0 && data[1] != 0:
-		return unicode.BigEndian, true
-	}
-	return unicode.BigEndian, false
 }

@@ -11,13 +11,12 @@ import (
 )
 
 var savedForms = map[string]string{
-	"plain":               "a: é\n",
-	"mark":                "\uFEFFa: é\n",
-	"CRLF":                "a: é\r\n",
-	"CR":                  "a: é\r",
-	"UTF-16 LE":           "\xFF\xFEa\x00:\x00 \x00\xE9\x00\r\x00\n\x00",
-	"UTF-16 BE":           "\xFE\xFF\x00a\x00:\x00 \x00\xE9\x00\n",
-	"UTF-16 without mark": "a\x00:\x00 \x00\xE9\x00\n\x00",
+	"plain":     "a: é\n",
+	"mark":      "\uFEFFa: é\n",
+	"CRLF":      "a: é\r\n",
+	"CR":        "a: é\r",
+	"UTF-16 LE": "\xFF\xFEa\x00:\x00 \x00\xE9\x00\r\x00\n\x00",
+	"UTF-16 BE": "\xFE\xFF\x00a\x00:\x00 \x00\xE9\x00\n",
 }
 
 func TestEverySavedFormReadsAlike(t *testing.T) {
@@ -30,10 +29,11 @@ func TestEverySavedFormReadsAlike(t *testing.T) {
 
 func TestReadRefuses(t *testing.T) {
 	for want, content := range map[string]string{
-		"standard input:2: this is not UTF-8": "a: b\nc: caf\xE9\n",
-		"standard input:1: this is not UTF-8": "PK\x03\x04\x00\x00",
-		"damaged UTF-16":                      "\xFF\xFEa\x00b",
-		"larger than 32 MiB":                  strings.Repeat("a", MaxBytes+1),
+		"standard input:2: this is not UTF-8":       "a: b\nc: caf\xE9\n",
+		"or not text":                               "PK\x03\x04\x00\x00",
+		"probably UTF-16 without a byte-order mark": "a\x00:\x00 \x00b\x00\n\x00",
+		"standard input:1: this is not UTF-8":       "\xFF\xFEa\x00b",
+		"larger than 32 MiB":                        strings.Repeat("a", MaxBytes+1),
 	} {
 		if _, err := Read(Stdin, strings.NewReader(content)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
