@@ -61,6 +61,7 @@ func (a *Agent) readInventory(ctx context.Context, inventory *wire.Inventory) er
 	defer cancel()
 	inventory.InventoryError = ""
 	volumes, volumesErr := a.config.Engine.VolumeList(ctx, client.VolumeListOptions{})
+	inventory.VolumesUnknown = volumesErr != nil // a plugin that fails gives only a warning
 	if volumesErr == nil {
 		inventory.Volumes, inventory.RemoteVolumes = nil, nil
 		for _, v := range volumes.Items {
@@ -109,6 +110,7 @@ func fitInventory(inventory *wire.Inventory) {
 	inventory.Volumes = inventory.Volumes[:min(volumes, wire.MaxVolumes)]
 	for {
 		if len(inventory.Images) < images || len(inventory.Volumes) < volumes {
+			inventory.VolumesUnknown = inventory.VolumesUnknown || len(inventory.Volumes) < volumes
 			inventory.InventoryError = fmt.Sprintf("only %d of %d images and %d of %d volumes fit in a report: prune the node",
 				len(inventory.Images), images, len(inventory.Volumes), volumes)
 		}

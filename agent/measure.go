@@ -63,7 +63,7 @@ func (a *Agent) measure(ctx context.Context, self identity) {
 	}
 }
 
-var inventoryPending = &wire.Inventory{InventoryError: "the engine has not listed its images and volumes yet"}
+var inventoryPending = &wire.Inventory{VolumesUnknown: true, InventoryError: "the engine has not listed its images and volumes yet"}
 
 func (a *Agent) takeSample(ctx context.Context, sampler *metrics.Sampler, previous *localReport) *localReport {
 	list := a.containers.get()

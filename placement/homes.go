@@ -144,12 +144,34 @@ func (p *problem) locateVolumes(service *Service, whereIs map[string]string, use
 			}
 		}
 	}
+	if len(nodes) == 0 {
+		return "", p.checkUnseenVolumes(service)
+	}
 	names := slices.Sorted(maps.Keys(nodes))
 	if len(names) > 1 {
 		return "", fmt.Errorf("service %s: each of the nodes %s has a copy of %s, and nothing shows which holds the real data; settle it with `swarmplace data adopt %[1]s NODE`",
 			service.Name, strings.Join(names, ", "), strings.Join(service.Volumes, " or "))
 	}
 	return strings.Join(names, ""), nil
+}
+
+// checkUnseenVolumes refuses to start a service empty while a node is about to say whether it has the data.
+// A node without an agent may never say, so that is only worth a warning.
+func (p *problem) checkUnseenVolumes(service *Service) error {
+	var silent []string
+	for _, node := range p.nodes {
+		if node.Stale {
+			silent = append(silent, node.Name)
+		} else if node.VolumesUnknown {
+			return fmt.Errorf("service %s: its data may be on %s, whose agent has not listed all its volumes; "+
+				"try again or see that agent's log, or settle it with `swarmplace data adopt %[1]s NODE`", service.Name, node.Name)
+		}
+	}
+	warning := Warning{Kind: WarnUnseenVolumes, Service: service.Name, Node: strings.Join(silent[:min(len(silent), maxNodesInCause)], ", ")}
+	if len(silent) > 0 && !slices.Contains(p.warnings, warning) {
+		p.warnings = append(p.warnings, warning)
+	}
+	return nil
 }
 
 func (p *problem) globalMounts(volumes []string) bool {

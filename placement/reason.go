@@ -178,6 +178,8 @@ const (
 	WarnNowhere WarningKind = "nowhere"
 	// WarnAwayFromHome: a service runs on another node than the one recorded for its data.
 	WarnAwayFromHome WarningKind = "away-from-home"
+	// WarnUnseenVolumes: a service gets new volumes, though nodes without a fresh sample may hold old ones.
+	WarnUnseenVolumes WarningKind = "unseen-volumes"
 	// WarnUnknownPeer: a rule names a service that does not exist yet.
 	WarnUnknownPeer WarningKind = "unknown-peer"
 	// WarnNotWith, WarnNotApart and WarnNotPreferred: a preference is not met,
@@ -204,6 +206,9 @@ func (w Warning) String() string {
 		return w.Service + " already had replicas without a node, and still has"
 	case WarnAwayFromHome:
 		return fmt.Sprintf("%s runs on %s and is now held there, but its data was on %s; if that copy is the real one, run `swarmplace data adopt %[1]s %[3]s`", w.Service, w.Node, w.Other)
+	case WarnUnseenVolumes:
+		return fmt.Sprintf("no volume of %s was found, but nodes without a fresh sample, such as %s, were not searched; "+
+			"if one has its data, run `swarmplace data adopt %[1]s NODE`", w.Service, w.Node)
 	case WarnUnknownPeer:
 		return fmt.Sprintf("a rule of %s names %s, but there is no such service yet", w.Service, w.Other)
 	case WarnNotWith:

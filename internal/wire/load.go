@@ -88,8 +88,9 @@ type Inventory struct {
 	// Volumes names the volumes whose data is on the node, and RemoteVolumes the others, such as NFS mounts.
 	Volumes       []string `json:"volumes,omitempty"`
 	RemoteVolumes []string `json:"remote_volumes,omitempty"`
-	// InventoryError says why the lists may be incomplete or out of date. When
-	// it is set, a volume that is not listed may still exist.
+	// VolumesUnknown says that a local volume which is not listed may still exist.
+	VolumesUnknown bool `json:"volumes_unknown,omitempty"`
+	// InventoryError says why the lists may be incomplete or out of date.
 	InventoryError string `json:"inventory_error,omitempty"`
 }
 
