@@ -64,9 +64,9 @@ func TestLoad(t *testing.T) {
 	}
 	overlay := []placement.Plugin{{Kind: placement.NetworkPlugin, Name: "overlay"}}
 	want := []placement.Service{
-		{Name: "shop_db", Replicas: 1, Image: "postgres:17", Plugins: overlay, Volumes: []string{"shop_data"}},
+		{Name: "shop_db", Stack: "shop", Replicas: 1, Image: "postgres:17", Plugins: overlay, Volumes: []string{"shop_data"}},
 		{
-			Name: "shop_web", Replicas: 5, Image: "nginx:1.27", Plugins: overlay,
+			Name: "shop_web", Stack: "shop", Replicas: 5, Image: "nginx:1.27", Plugins: overlay,
 			Reserved:    placement.Reservation{MemoryBytes: 64 << 20},
 			Demand:      placement.Sizes{placement.CPU: 5e8},
 			Constraints: []string{"node.role == worker", "node.labels.zone != b"},

@@ -1,5 +1,5 @@
-// Package coordinator places stacks on a live cluster. Every operation is the
-// same four steps: observe the cluster, plan, apply the plan, and verify the result.
+// Package coordinator places stacks on a Swarm or on plain engines, and plans on a cluster file. Every
+// operation is the same flow: observe the cluster, compare it with what is wanted, plan, and operate.
 //
 // It runs inside the command that the user typed, with that user's access to
 // Docker. Between operations the cluster needs no coordinator at all.
@@ -13,21 +13,22 @@ import (
 	"sync"
 	"time"
 
-	"github.com/moby/moby/api/types/registry"
 	api "github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
-	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/engines"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/file"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm"
-	"github.com/swarmplace/swarmplace/coordinator/internal/images"
+	"github.com/swarmplace/swarmplace/coordinator/internal/operate"
 )
 
-// Config sets up a [Coordinator]. Only Docker is required.
+// Config sets up a [Coordinator]. Only Docker, or else ClusterFile, is required.
 type Config struct {
 	// Docker reaches a Swarm manager, or the coordinator's own plain engine.
 	Docker client.APIClient
+	// ClusterFile, if set, is read in place of a live cluster. It can be observed and planned on, but not changed.
+	ClusterFile string
 	// AgentSocket is where this host's agent serves the cluster's load. The
 	// default is [DefaultAgentSocket]. Without an agent, plans rest on reservations.
 	AgentSocket string
@@ -47,132 +48,79 @@ type Config struct {
 	Guard func(holder string) (dismiss func())
 }
 
-type (
-	// Event is news of an operation.
-	Event = backend.Event
-	// Phase is how far a service has come.
-	Phase = backend.Phase
-	// Task is one replica, with its measured use.
-	Task = backend.Task
-	// Outcome is where one service's replicas are after an operation.
-	Outcome = backend.Outcome
-	// Review is what a plan does besides placing.
-	Review = backend.Review
-	// DeployOptions are the choices about a deploy that do not concern placement.
-	DeployOptions = backend.DeployOptions
-	// Resolve says when to ask a registry about an image: "always", "changed" or "never".
-	Resolve = images.When
-	// LogOptions choose among a service's output.
-	LogOptions = backend.LogOptions
-	// LogLine is one line that a task printed.
-	LogLine = backend.LogLine
-)
+func (c Config) agent() agentapi.Location {
+	return agentapi.Location{Address: c.AgentAddress, OperatorKeyPath: c.OperatorKeyPath, Socket: c.AgentSocket, DockerHost: c.DockerHost}
+}
 
 // Coordinator acts on one cluster, one operation at a time.
 type Coordinator struct {
-	config     Config
-	backend    backend.Backend
-	agent      agentapi.Client
-	registries *registry.ServiceConfig
-	notify     func(Event)
-	// nodeNames is keyed by ID, as of the last look.
-	nodeNames map[string]string
-	// imageSizes remembers the registries' answers.
-	imageSizes map[string]imageSize
+	executor        *operate.Executor
+	operatorKeyPath string
 }
+
+// ErrNotCoordinator is the error of [Connect] on a plain engine whose agent is not the coordinator.
+var ErrNotCoordinator = engines.ErrNotCoordinator
 
 // Connect checks that the engine answers and is a Swarm manager or the
 // host of the agent that coordinates plain engines.
 func Connect(ctx context.Context, config Config) (*Coordinator, error) {
+	executor, err := connect(ctx, config, config.agent().Reach)
+	if err != nil {
+		return nil, err
+	}
+	return &Coordinator{executor, config.OperatorKeyPath}, nil
+}
+
+// Close releases the coordinator's own connections. The Docker client stays the caller's to close.
+func (c *Coordinator) Close() { c.executor.Close() }
+
+// connectTimeout turns an engine that hangs into an error.
+const connectTimeout = 25 * time.Second
+
+// connect chooses the backend.
+func connect(ctx context.Context, config Config, reach func(isPlain bool) (agentapi.Client, error)) (_ *operate.Executor, err error) {
 	var mu sync.Mutex
-	c := &Coordinator{config: config, imageSizes: map[string]imageSize{}, notify: func(event Event) {
+	e := &operate.Executor{Docker: config.Docker, Guard: config.Guard, Now: time.Now, Notify: func(event Event) {
 		if config.Notify != nil {
 			mu.Lock()
 			defer mu.Unlock()
 			config.Notify(event)
 		}
 	}}
+	e.RequireLive = config.RequireLive
+	if config.ClusterFile != "" {
+		e.Backend, err = file.Open(config.ClusterFile)
+		return e, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	docker := config.Docker
+	docker, host := config.Docker, config.Docker.DaemonHost()
 	if _, err := docker.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true}); err != nil {
-		return nil, fmt.Errorf("cannot reach the Docker engine at %s; start it, or point DOCKER_HOST or --context at a Swarm manager: %w", docker.DaemonHost(), err)
+		return nil, fmt.Errorf("cannot reach the Docker engine at %s; start it, or point DOCKER_HOST or --context at a Swarm manager: %w", host, err)
 	}
 	found, err := docker.Info(ctx, client.InfoOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("ask the Docker engine at %s about itself: %w", docker.DaemonHost(), err)
+		return nil, fmt.Errorf("ask the Docker engine at %s about itself: %w", host, err)
 	}
-	c.registries = found.Info.RegistryConfig
+	e.Registries = found.Info.RegistryConfig
 	isPlain := found.Info.Swarm.LocalNodeState == api.LocalNodeStateInactive
-	if c.agent, err = config.reach(isPlain); err != nil {
+	if e.Agent, err = reach(isPlain); err != nil {
 		return nil, err
 	}
-	if isPlain && config.AgentAddress == "" && strings.HasPrefix(docker.DaemonHost(), "tcp://") {
+	if isPlain && config.AgentAddress == "" && strings.HasPrefix(host, "tcp://") {
 		// This host's agent may coordinate another cluster altogether.
-		return nil, fmt.Errorf("the engine at %s is in no Swarm, so commands go to its coordinator, which takes an operator.key that you can read; pass --dir, or use ssh://", docker.DaemonHost())
+		return nil, fmt.Errorf("the engine at %s is in no Swarm, so commands go to its coordinator, "+
+			"which takes an operator.key that you can read; pass --dir, or use ssh://", host)
 	}
 	if isPlain {
-		// Where no agent answers, the error is Swarm's, which names both ways on.
-		switch c.backend, err = engines.Connect(ctx, c.agent, c.notify); {
-		case err == nil:
-			return c, nil
-		case errors.Is(err, agentapi.ErrNoRoute):
-			return nil, ErrNotCoordinator
-		case !errors.Is(err, agentapi.ErrNoAgent):
-			return nil, err
-		}
+		e.Backend, err = engines.Connect(ctx, e.Agent, e.Notify)
 	}
-	if c.backend, err = swarm.New(docker, config.DockerHeaders, found.Info, c.notify); err != nil {
+	// Where no agent answers, the error is Swarm's, which names both ways on.
+	if !isPlain || errors.Is(err, agentapi.ErrNoAgent) {
+		e.Backend, err = swarm.New(docker, config.DockerHeaders, found.Info, e.Notify)
+	}
+	if err != nil {
 		return nil, err
 	}
-	return c, nil
-}
-
-// ErrNotCoordinator is the error of [Connect] on a plain engine whose agent is not the coordinator.
-var ErrNotCoordinator = errors.New("this engine is in no Swarm, and its agent does not coordinate; run this where `swarmplace agent --coordinator` runs, or run `docker swarm init`")
-
-// connectTimeout turns an engine that hangs into an error.
-const connectTimeout = 25 * time.Second
-
-// Close releases the coordinator's own connections. The Docker client stays the caller's to close.
-func (c *Coordinator) Close() {
-	c.backend.Close()
-	c.agent.Close()
-}
-
-// locked runs act with scope to itself, on a state that was read in its turn.
-func (c *Coordinator) locked(ctx context.Context, operation string, scope backend.Scope, act func(backend.Lock) error) error {
-	lock, err := c.backend.Lock(ctx, operation, scope)
-	if err != nil {
-		return err
-	}
-	dismiss := func() {}
-	if c.config.Guard != nil && lock.Holder() != "" {
-		dismiss = c.config.Guard(lock.Holder())
-	}
-	err = act(lock)
-	switch released := lock.Release(ctx); {
-	case released == nil:
-		dismiss()
-	case err != nil:
-		return errors.Join(err, released)
-	default:
-		c.notify(Event{Notice: released.Error()})
-	}
-	return err
-}
-
-// Remove deletes a stack, as docker stack rm does, and waits until it is gone.
-// It reports whether there was such a stack.
-func (c *Coordinator) Remove(ctx context.Context, stack string) (found bool, err error) {
-	err = c.locked(ctx, "rm "+stack, backend.Scope{Stack: stack}, func(lock backend.Lock) error {
-		found, err = lock.Remove(ctx, stack)
-		return err
-	})
-	return found, err
-}
-
-// Logs calls emit with what a service's tasks have printed, on all nodes.
-func (c *Coordinator) Logs(ctx context.Context, service string, options LogOptions, emit func(LogLine)) error {
-	return c.backend.Logs(ctx, service, options, emit)
+	return e, nil
 }

@@ -2,239 +2,60 @@ package coordinator
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"net"
-	"net/http"
-	"path/filepath"
-	"slices"
-	"strconv"
-	"strings"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
-	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
-	"github.com/swarmplace/swarmplace/internal/keys"
-	"github.com/swarmplace/swarmplace/internal/wire"
-	"github.com/swarmplace/swarmplace/placement"
+	"github.com/swarmplace/swarmplace/coordinator/internal/doctor"
 )
 
-// Finding is the result of one check.
-type Finding struct {
-	// Check is such as "keys" or "gates".
-	Check    string   `json:"check"`
-	Severity Severity `json:"severity"`
-	Message  string   `json:"message"`
-	Remedy   string   `json:"remedy,omitempty"`
-}
-
-// Severity says how much a finding matters.
-type Severity string
+type (
+	// Finding is the result of one check.
+	Finding = doctor.Finding
+	// Severity says how much a finding matters.
+	Severity = doctor.Severity
+)
 
 // The severities. Placement works less well with a warning, and is unsafe or impossible with a fault.
 const (
-	OK      Severity = "ok"
-	Warning Severity = "warning"
-	Fault   Severity = "fault"
+	OK      = doctor.OK
+	Warning = doctor.Warning
+	Fault   = doctor.Fault
 )
 
-const (
-	probeTimeout = 2 * time.Second
-	// maxNamed keeps a finding about a thousand nodes to one line.
-	maxNamed = 8
-)
-
-// findings gathers the subjects of like findings into one.
-type findings []Finding
-
-// about adds a finding if there are subjects. Its message has one verb, for them.
-func (f *findings) about(check string, severity Severity, subjects []string, message, remedy string) {
-	if len(subjects) > maxNamed {
-		subjects = append(subjects[:maxNamed:maxNamed], fmt.Sprintf("and %d more", len(subjects)-maxNamed))
-	}
-	if len(subjects) > 0 {
-		*f = append(*f, Finding{check, severity, fmt.Sprintf(message, strings.Join(subjects, ", ")), remedy})
-	}
+// DoctorOptions are the choices about [Doctor].
+type DoctorOptions struct {
+	// Port is the agents'.
+	Port int
+	// Fix sweeps before the cluster is checked.
+	Fix bool
 }
 
-func (f *findings) otherwise(check, message string) {
-	if !slices.ContainsFunc(*f, func(finding Finding) bool { return finding.Check == check }) {
-		*f = append(*f, Finding{Check: check, Severity: OK, Message: message})
+// Doctor checks the engine, this host's keys and agent, and the cluster. What it cannot reach is a finding too.
+func Doctor(ctx context.Context, config Config, options DoctorOptions) []Finding {
+	host := doctor.Host{Docker: config.Docker, Agent: config.agent(), Port: options.Port}
+	host.Cluster = func(ctx context.Context) ([]Finding, error) {
+		c, err := Connect(ctx, config)
+		if err != nil {
+			return nil, err
+		}
+		defer c.Close()
+		if options.Fix {
+			if err := c.Sweep(ctx, ""); err != nil {
+				return nil, err
+			}
+		}
+		return c.Examine(ctx, options.Port)
 	}
+	return host.Examine(ctx)
 }
 
 // Examine checks the cluster, whose agents use port. It writes nothing.
 func (c *Coordinator) Examine(ctx context.Context, port int) ([]Finding, error) {
-	view, err := c.backend.Observe(ctx)
-	if err != nil {
-		return nil, err
-	}
-	load, loadErr := c.fetchLoad(ctx)
-	cluster := join(view.Inventory(), load)
-	var f findings
-	if loadErr != nil {
-		f = append(f, Finding{"agents", Warning, loadErr.Error(), "start it with `systemctl start swarmplace`, and see `journalctl -u swarmplace`"})
-	} else {
-		f.examineAgents(ctx, &cluster, load, port)
-		f.examineKeys(&cluster, load, c.config.OperatorKeyPath)
-	}
-	inventory := &cluster.inventory
-	f.examineSteering(inventory)
-	f.examineHomes(&cluster)
-	f.about("data", Warning, inventory.Unbound, "a failover would ignore the required levels of %s", "deploy their stacks with swarmplace")
-	f.otherwise("data", "every hold is in place")
-	for _, warning := range cluster.Warnings {
-		f = append(f, Finding{"records", Warning, warning, "correct what it names"})
-	}
-	return f, nil
-}
-
-func (f *findings) examineSteering(inventory *backend.Inventory) {
-	var labelled, unfinished []string
-	for _, left := range inventory.Leftovers {
-		switch {
-		case left.DelayedBy != "":
-			delayed := Finding{"gates", Warning, "the steering of " + left.Service + " cannot be cleared up yet: " + left.DelayedBy, "settle that, and run `swarmplace doctor --fix`"}
-			if !slices.Contains(*f, delayed) {
-				*f = append(*f, delayed)
-			}
-		case left.Node != "":
-			labelled = append(labelled, left.Node)
-		default:
-			unfinished = append(unfinished, left.Service)
-		}
-	}
-	const fix = "run `swarmplace doctor --fix`"
-	f.about("gates", Fault, slices.Compact(labelled), "an interrupted operation has left labels, which can block a failover, on %s", fix)
-	f.about("gates", Fault, unfinished, "an interrupted operation has left a steering spec, or a pending task, in %s", fix)
-	f.about("gates", Warning, inventory.Operations, "the cluster's lock is held by %s", "if that is no longer under way, "+fix)
-	f.about("updates", Fault, inventory.OldPorts, "a change of ports has not reached every task of %s", "run `docker service update --force` on each")
-	f.otherwise("gates", "nothing is left of any operation")
-	if !inventory.Plain {
-		f.about("scheduler", Fault, inventory.Unscheduled, "Swarm's scheduler has stopped assigning: it has not looked at the pending tasks of %s",
-			"restart Docker on the manager that `docker node ls` shows as the leader; before June 2025, a service with two placement preferences can cause this")
-		f.otherwise("scheduler", "no task is waiting for Swarm's scheduler")
-	}
-}
-
-func (f *findings) examineHomes(cluster *Cluster) {
-	nodes := cluster.Snapshot.Nodes
-	for _, home := range cluster.Snapshot.Homes {
-		i := slices.IndexFunc(cluster.Snapshot.Services, func(s placement.Service) bool { return s.Name == home.Service })
-		if i < 0 {
-			continue
-		}
-		service := &cluster.Snapshot.Services[i]
-		allowed, _ := placement.Eligible(nodes, service) // a service that cannot be read has a finding of its own
-		switch {
-		case !slices.ContainsFunc(nodes, func(node placement.Node) bool { return node.Name == home.Node }):
-			*f = append(*f, Finding{
-				"data", Fault, fmt.Sprintf("%s cannot run, since its data is on %s", home.Service, home.Node),
-				fmt.Sprintf("run `swarmplace data adopt %s NODE` with the node that has the data now", home.Service),
-			})
-		case !cluster.Held[home.Service] && !service.Mode.IsJob() && slices.ContainsFunc(allowed, func(node string) bool { return node != home.Node }):
-			*f = append(*f, Finding{
-				"data", Fault, fmt.Sprintf("%s is not held to its data on %s, so a failover would start it empty", home.Service, home.Node),
-				fmt.Sprintf("run `swarmplace data adopt %s %s`, or deploy its stack with swarmplace", home.Service, home.Node),
-			})
-		}
-	}
-}
-
-// examineKeys goes by the agent.key beside the operator's if that can be read, and otherwise by the first agent's.
-func (f *findings) examineKeys(cluster *Cluster, load wire.ClusterLoad, operatorKeyPath string) {
-	wanted, source := "", filepath.Join(filepath.Dir(operatorKeyPath), keys.AgentFile)
-	if shared, err := keys.LoadAgent(source); err == nil && operatorKeyPath != "" {
-		wanted = shared.Digest()
-	}
-	var behind []string
-	for i := range cluster.Snapshot.Nodes {
-		node := &cluster.Snapshot.Nodes[i]
-		switch report := slices.IndexFunc(load.Nodes, func(n wire.NodeLoad) bool { return n.NodeID == node.ID }); {
-		case report < 0 || node.Stale:
-		case wanted == "":
-			wanted, source = load.Nodes[report].Keys, "the agent on "+node.Name
-		case wanted != load.Nodes[report].Keys:
-			behind = append(behind, node.Name)
-		}
-	}
-	f.about("keys", Fault, behind, "the agent runs with other keys than "+strings.ReplaceAll(source, "%", "%%")+" has, on %s",
-		"copy the newest agent.key there, and run `systemctl reload swarmplace`, before the next step of a rotation")
-}
-
-func (f *findings) examineAgents(ctx context.Context, cluster *Cluster, load wire.ClusterLoad, port int) {
-	reports := map[string]*wire.NodeLoad{}
-	for i := range load.Nodes {
-		reports[load.Nodes[i].NodeID] = &load.Nodes[i]
-	}
-	var silent []*placement.Node
-	var down, stale, noGossip, noSpeed []string
-	for i := range cluster.Snapshot.Nodes {
-		node := &cluster.Snapshot.Nodes[i]
-		switch report := reports[node.ID]; {
-		case node.Down:
-			down = append(down, node.Name)
-		case report == nil:
-			silent = append(silent, node)
-		case node.Stale:
-			stale = append(stale, fmt.Sprintf("%s (%s old)", node.Name, report.Age.Round(time.Second)))
-		default:
-			if !slices.Contains(load.Members, node.ID) {
-				noGossip = append(noGossip, node.Name)
-			}
-			if node.Capacity.NetworkBitsPerSec == 0 {
-				noSpeed = append(noSpeed, node.Name)
-			}
-		}
-	}
-	closed, open := probe(ctx, silent, port)
-	f.about("agents", Warning, down, "the engine is down on %s", "start it, or remove the node")
-	f.about("agents", Warning, closed, fmt.Sprintf("no agent answers on TCP port %d of %%s", port), "start the agent there, or open the port")
-	f.about("agents", Warning, open, "an agent listens but does not report on %s", "copy this host's agent.key there, let it reach this host's port, and read its log")
-	f.about("agents", Fault, load.Strangers, "the cluster mixes Swarm nodes and plain engines, at %s", "join that engine to the Swarm, or stop its agent")
-	f.otherwise("agents", fmt.Sprintf("all %d nodes report", len(cluster.Snapshot.Nodes)))
-	f.about("ports", Warning, noGossip, "reports arrive, but gossip does not, from %s", fmt.Sprintf("open port %d for UDP and TCP between all nodes", port))
-	f.otherwise("ports", "gossip reaches every node that reports")
-	f.about("samples", Warning, stale, "the sample is stale, or lacks CPU or memory, from %s", "read the agent's log there")
-	f.otherwise("samples", "every sample is fresh")
-	f.about("links", Warning, noSpeed, "the link's speed is unknown, so network load does not count, on %s", "set `capacity: network=1Gbit`, or the real rate, in the agent's configuration")
-	f.otherwise("links", "every link's speed is known")
-}
-
-// probe sorts the nodes' names by whether anything listens on their port.
-func probe(ctx context.Context, nodes []*placement.Node, port int) (closed, open []string) {
-	listens := make([]bool, len(nodes))
-	var group errgroup.Group
-	group.SetLimit(parallelOrders)
-	for i, node := range nodes {
-		group.Go(func() error {
-			conn, err := (&net.Dialer{Timeout: probeTimeout}).DialContext(ctx, "tcp", net.JoinHostPort(node.Address, strconv.Itoa(port)))
-			listens[i] = err == nil && conn.Close() == nil
-			return nil
-		})
-	}
-	_ = group.Wait()
-	for i, node := range nodes {
-		if listens[i] {
-			open = append(open, node.Name)
-		} else {
-			closed = append(closed, node.Name)
-		}
-	}
-	return closed, open
+	return doctor.ExamineCluster(ctx, c.executor, port, c.operatorKeyPath)
 }
 
 // CheckAgent returns why the agent that serves a socket is not measuring, and whether it runs at all.
 func CheckAgent(ctx context.Context, socket string) (runs bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
-	defer cancel()
-	client := agentapi.OnSocket(socket)
-	defer client.Close()
-	body, err := client.Open(ctx, http.MethodGet, healthPath, nil)
-	if err == nil {
-		err = body.Close()
-	}
-	return !errors.Is(err, agentapi.ErrNoAgent), err
+	agent := agentapi.OnSocket(socket)
+	defer agent.Close()
+	return agent.Health(ctx)
 }

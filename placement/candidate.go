@@ -175,7 +175,7 @@ func (m *mover) try(c *candidate) bool {
 // isSteerable reports whether Swarm can be made to choose node to. It can be pointed at a
 // node that holds under half of the replicas, and no node that holds any can be closed to it.
 func isSteerable(s *board.Service, from, to int) bool {
-	return spread.Lead(s.On(to), s.Seated()) > 0 || s.On(to)+s.On(from) == s.Seated()
+	return spread.CanMove(s.On(from), s.On(to), s.Seated())
 }
 
 func (m *mover) breachesOn(nodes ...int) (sum breaches) {

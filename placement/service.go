@@ -5,7 +5,9 @@ import "fmt"
 // Service is a set of identical replicas, either wanted or already running.
 type Service struct {
 	Name string
-	Mode Mode
+	// Stack is empty for a service that is in none. The planner does not read it.
+	Stack string
+	Mode  Mode
 	// Replicas is the wanted number; for a job, the number that run at once.
 	// The global modes ignore it.
 	Replicas int

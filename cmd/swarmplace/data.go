@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"strings"
 
@@ -31,7 +32,7 @@ func (a *app) dataListCommand() *cobra.Command {
 		Short:   "List each service's local data and its node",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return a.connected(command.Context(), false, func(c *coordinator.Coordinator) error {
+			return a.connected(command.Context(), source{}, func(c *coordinator.Coordinator) error {
 				list, warnings, err := c.Data(command.Context())
 				if a.err.Warnings(warnings); err != nil {
 					return err
@@ -49,29 +50,20 @@ func (a *app) dataListCommand() *cobra.Command {
 }
 
 func (a *app) dataAdoptCommand() *cobra.Command {
-	var (
-		force bool
-		limit timeout
-	)
+	var force bool
 	command := &cobra.Command{
 		Use:   "adopt SERVICE NODE",
 		Short: "Point a service at the node that now has its volumes",
 		Long: `Make NODE the home of SERVICE, and of every service that shares a volume with it.
 It copies no data: restore the volumes on NODE first. SERVICE need not be deployed yet.`,
 		Args: cobra.ExactArgs(2),
-		RunE: func(command *cobra.Command, args []string) error {
-			ctx, cancel := limit.bound(command.Context())
-			defer cancel()
-			return a.connected(ctx, false, func(c *coordinator.Coordinator) error {
-				adopted, err := c.Adopt(ctx, args[0], args[1], force)
-				if err == nil {
-					a.out.Line("%s is now the home of %s.", args[1], strings.Join(adopted, ", "))
-				}
-				return err
-			})
-		},
 	}
-	limit.register(command)
 	command.Flags().BoolVar(&force, "force", false, "adopt even if the node lacks the volumes, or cannot run the service now")
-	return command
+	return a.changes(command, func(ctx context.Context, c *coordinator.Coordinator, args []string) error {
+		adopted, err := c.Adopt(ctx, args[0], args[1], force)
+		if err == nil {
+			a.out.Line("%s is now the home of %s.", args[1], strings.Join(adopted, ", "))
+		}
+		return err
+	})
 }

@@ -97,7 +97,7 @@ func (a *app) carryOut(ctx context.Context, flags *deployFlags, operation func(c
 	defer cancel()
 	a.readLogins(flags)
 	flags.options.Planned = func(result coordinator.Result) { a.showPlan(flags, result) }
-	return a.connected(ctx, flags.source.requireLive, func(c *coordinator.Coordinator) error {
+	return a.connected(ctx, flags.source, func(c *coordinator.Coordinator) error {
 		result, err := operation(ctx, c)
 		a.err.Warnings(render.Drifts(result))
 		return a.conclude(flags, result, err)
@@ -123,7 +123,6 @@ func (a *app) conclude(flags *deployFlags, result coordinator.Result, failure er
 }
 
 func (a *app) removeCommand() *cobra.Command {
-	var limit timeout
 	command := &cobra.Command{
 		Use:     "rm STACK...",
 		Aliases: []string{"remove", "down"},
@@ -134,22 +133,16 @@ func (a *app) removeCommand() *cobra.Command {
 			}
 			return nil
 		},
-		RunE: func(command *cobra.Command, stacks []string) error {
-			ctx, cancel := limit.bound(command.Context())
-			defer cancel()
-			return a.connected(ctx, false, func(c *coordinator.Coordinator) error {
-				var errs []error
-				for _, stack := range stacks {
-					found, err := c.Remove(ctx, stack)
-					if errs = append(errs, err); !found && err == nil {
-						a.err.Warnings([]string{"there is no stack named " + stack + ", so nothing was removed"})
-					}
-				}
-				return errors.Join(errs...)
-			})
-		},
 	}
-	limit.register(command)
 	command.Flags().BoolP("detach", "d", false, "accepted for scripts written for Docker; rm always waits")
-	return command
+	return a.changes(command, func(ctx context.Context, c *coordinator.Coordinator, stacks []string) error {
+		var errs []error
+		for _, stack := range stacks {
+			found, err := c.Remove(ctx, stack)
+			if errs = append(errs, err); !found && err == nil {
+				a.err.Warnings([]string{"there is no stack named " + stack + ", so nothing was removed"})
+			}
+		}
+		return errors.Join(errs...)
+	})
 }

@@ -22,7 +22,7 @@ func (a *app) logsCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			ctx := command.Context()
-			err := a.connected(ctx, false, func(c *coordinator.Coordinator) error {
+			err := a.connected(ctx, source{}, func(c *coordinator.Coordinator) error {
 				return c.Logs(ctx, args[0], options, func(line coordinator.LogLine) {
 					// A task's output goes through as it is, as it does with docker logs.
 					if timestamps {

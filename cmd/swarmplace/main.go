@@ -24,7 +24,7 @@ const (
 // noFit ends a command whose plan, already printed, has a refused service.
 type noFit struct{ error }
 
-var errNoFit = noFit{errors.New("the stack does not fit, and nothing was changed")}
+var errNoFit = noFit{errors.New("the stack does not fit, so none of it was deployed")}
 
 func main() {
 	// With SIGPIPE caught, a closed pipe cannot kill a deploy while a service is narrowed.

@@ -15,7 +15,7 @@ import (
 )
 
 // errNotDrained ends a drain whose plan, already printed, leaves something on the node.
-var errNotDrained = noFit{errors.New("not everything can move, so nothing was changed; --force drains the node all the same, which stops what is left")}
+var errNotDrained = noFit{errors.New("not everything can move, so nothing was moved; --force drains the node all the same, which stops what is left")}
 
 type moveFlags struct {
 	options coordinator.MoveOptions
@@ -98,19 +98,14 @@ func (a *app) drainCommand() *cobra.Command {
 }
 
 func (a *app) activateCommand() *cobra.Command {
-	var limit timeout
 	command := &cobra.Command{
 		Use:   "activate NODE",
 		Short: "Let a drained node take tasks again",
 		Args:  cobra.ExactArgs(1),
-		RunE: func(command *cobra.Command, args []string) error {
-			ctx, cancel := limit.bound(command.Context())
-			defer cancel()
-			return a.connected(ctx, false, func(c *coordinator.Coordinator) error { return c.Activate(ctx, args[0]) })
-		},
 	}
-	limit.register(command)
-	return command
+	return a.changes(command, func(ctx context.Context, c *coordinator.Coordinator, args []string) error {
+		return c.Activate(ctx, args[0])
+	})
 }
 
 func (a *app) move(ctx context.Context, flags *moveFlags) (err error) {
@@ -127,19 +122,10 @@ func (a *app) move(ctx context.Context, flags *moveFlags) (err error) {
 		a.err.Warnings(render.MoveWarnings(result))
 	}
 	var result coordinator.MoveResult
-	if flags.source.file == "" {
-		err = a.connected(ctx, flags.source.requireLive, func(c *coordinator.Coordinator) (err error) {
-			result, err = c.Move(ctx, options)
-			return err
-		})
-	} else if cluster, failure := a.observe(ctx, flags.source); failure != nil {
-		return failure
-	} else if result, err = cluster.PlanMoves(ctx, options); err != nil {
+	err = a.connected(ctx, flags.source, func(c *coordinator.Coordinator) (err error) {
+		result, err = c.Move(ctx, options)
 		return err
-	} else {
-		options.Planned(result)
-	}
-
+	})
 	steps := len(result.Plan.Steps)
 	if err != nil && result.Made < steps {
 		err = fmt.Errorf("%w\n%d of %d moves were made", err, result.Made, steps)
@@ -167,7 +153,7 @@ func (a *app) decisionsCommand() *cobra.Command {
 		Short: "List the moves that were made, proposed or held back, with their reasons",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return a.connected(command.Context(), false, func(c *coordinator.Coordinator) error {
+			return a.connected(command.Context(), source{}, func(c *coordinator.Coordinator) error {
 				log, err := c.Decisions(command.Context())
 				if err != nil {
 					return err

@@ -34,7 +34,7 @@ func (a *app) nodesCommand() *cobra.Command {
 				return badinput.Errorf("a cluster file has no live load to watch; leave out --watch, or --cluster")
 			}
 			if flags.watch {
-				return a.connected(ctx, flags.source.requireLive, func(c *coordinator.Coordinator) error {
+				return a.connected(ctx, flags.source, func(c *coordinator.Coordinator) error {
 					a.watchNodes(ctx, c, &flags)
 					return nil
 				})

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -11,7 +12,6 @@ import (
 )
 
 func (a *app) releaseCommand() *cobra.Command {
-	var limit timeout
 	command := &cobra.Command{
 		Use:   "release [STACK]",
 		Short: "Remove every trace of swarmplace from a stack, or the Swarm, and restart nothing",
@@ -21,24 +21,18 @@ func (a *app) releaseCommand() *cobra.Command {
 			}
 			return cobra.MaximumNArgs(1)(command, args)
 		},
-		RunE: func(command *cobra.Command, args []string) error {
-			ctx, cancel := limit.bound(command.Context())
-			defer cancel()
-			return a.connected(ctx, false, func(c *coordinator.Coordinator) error {
-				unheld, err := c.Release(ctx, strings.Join(args, ""))
-				if len(unheld) > 0 {
-					a.err.Line("Nothing keeps these services with their data now. Add each constraint to its stack file, and deploy that:")
-				}
-				for _, pin := range unheld {
-					a.out.Line("# %s, which has %s on %s", pin.Service, strings.Join(pin.Volumes, ", "), pin.Node)
-					a.out.Line("deploy:")
-					a.out.Line("  placement:")
-					a.out.Line("    constraints: [%q]", pin.Constraint)
-				}
-				return err
-			})
-		},
 	}
-	limit.register(command)
-	return command
+	return a.changes(command, func(ctx context.Context, c *coordinator.Coordinator, args []string) error {
+		unheld, err := c.Release(ctx, strings.Join(args, ""))
+		if len(unheld) > 0 {
+			a.err.Line("Nothing keeps these services with their data now. Add each constraint to its stack file, and deploy that:")
+		}
+		for _, pin := range unheld {
+			a.out.Line("# %s, which has %s on %s", pin.Service, strings.Join(pin.Volumes, ", "), pin.Node)
+			a.out.Line("deploy:")
+			a.out.Line("  placement:")
+			a.out.Line("    constraints: [%q]", pin.Constraint)
+		}
+		return err
+	})
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/swarmplace/swarmplace/cmd/swarmplace/internal/render"
+	"github.com/swarmplace/swarmplace/coordinator"
 	"github.com/swarmplace/swarmplace/internal/badinput"
-	"github.com/swarmplace/swarmplace/internal/clusterfile"
 	"github.com/swarmplace/swarmplace/placement"
 	"github.com/swarmplace/swarmplace/sim"
 )
@@ -85,18 +85,15 @@ func (a *app) simulateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			wanted, err := stack.Wanted()
-			if err != nil {
-				return badinput.Mark(err)
-			}
-			cluster, err := clusterfile.Read(clusterPath)
-			if err != nil {
-				return badinput.Mark(err)
-			}
-			clusterfile.MarkChanges(cluster, wanted)
-			a.err.Warnings(stack.Warnings)
-			return a.simulate(&flags, func(config sim.Config) (*sim.Report, error) {
-				return sim.Stack(command.Context(), cluster, wanted, config)
+			return a.connected(command.Context(), source{file: clusterPath}, func(c *coordinator.Coordinator) error {
+				cluster, request, err := c.Compare(command.Context(), stack, coordinator.Options{})
+				if err != nil {
+					return err
+				}
+				a.err.Warnings(stack.Warnings)
+				return a.simulate(&flags, func(config sim.Config) (*sim.Report, error) {
+					return sim.Stack(command.Context(), cluster, request.Services, config)
+				})
 			})
 		},
 	}

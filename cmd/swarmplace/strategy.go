@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -16,7 +17,6 @@ import (
 )
 
 func (a *app) strategyCommand() *cobra.Command {
-	var limit timeout
 	names := choice[placement.Strategy]{allowed: placement.Strategies()}.words()
 	command := &cobra.Command{
 		Use:       "strategy [NAME]",
@@ -28,23 +28,17 @@ func (a *app) strategyCommand() *cobra.Command {
 			}
 			return nil
 		},
-		RunE: func(command *cobra.Command, args []string) error {
-			ctx, cancel := limit.bound(command.Context())
-			defer cancel()
-			return a.connected(ctx, false, func(c *coordinator.Coordinator) error {
-				if len(args) == 1 {
-					return c.SetDefaultStrategy(ctx, placement.Strategy(args[0]))
-				}
-				cluster, err := c.Observe(ctx)
-				if err == nil {
-					a.out.Line("%s", cmp.Or(cluster.Snapshot.Strategy, placement.Auto))
-				}
-				return err
-			})
-		},
 	}
-	limit.register(command)
-	return command
+	return a.changes(command, func(ctx context.Context, c *coordinator.Coordinator, args []string) error {
+		if len(args) == 1 {
+			return c.SetDefaultStrategy(ctx, placement.Strategy(args[0]))
+		}
+		cluster, err := c.Observe(ctx)
+		if err == nil {
+			a.out.Line("%s", cmp.Or(cluster.Snapshot.Strategy, placement.Auto))
+		}
+		return err
+	})
 }
 
 // band is a flag such as 20-80.

@@ -1,16 +1,15 @@
 package main
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/swarmplace/swarmplace/coordinator"
 )
 
 func (a *app) sweepCommand() *cobra.Command {
-	var (
-		deadHolder string
-		limit      timeout
-	)
+	var deadHolder string
 	command := &cobra.Command{
 		Use:   "sweep",
 		Short: "Clear up after an interrupted operation",
@@ -18,14 +17,10 @@ func (a *app) sweepCommand() *cobra.Command {
 its full count, replace any task that it left pending, and remove its labels
 from the nodes. Managers' agents, and the next deploy, do this by themselves.`,
 		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			ctx, cancel := limit.bound(command.Context())
-			defer cancel()
-			return a.connected(ctx, false, func(c *coordinator.Coordinator) error { return c.Sweep(ctx, deadHolder) })
-		},
 	}
-	limit.register(command)
 	command.Flags().StringVar(&deadHolder, "dead-holder", "", "")
 	_ = command.Flags().MarkHidden("dead-holder")
-	return command
+	return a.changes(command, func(ctx context.Context, c *coordinator.Coordinator, _ []string) error {
+		return c.Sweep(ctx, deadHolder)
+	})
 }

@@ -36,8 +36,8 @@ const (
 	rulePatienceDivisor = 5
 )
 
-// Pilot remembers for how long each cause has lasted.
-type Pilot struct {
+// Rebalancer remembers for how long each cause has lasted.
+type Rebalancer struct {
 	Policy Policy
 	since  map[concern]time.Time
 }
@@ -61,22 +61,22 @@ type Verdict struct {
 }
 
 // Decide looks at the cluster once. past is the log, oldest first, and veto, if set, rules services out.
-func (p *Pilot) Decide(ctx context.Context, now time.Time, snapshot placement.Snapshot, past []Decision, veto func(service string) bool) (Verdict, error) {
-	request, spent := p.request(now, past, veto)
-	plan, err := placement.Rebalance(ctx, snapshot, request, p.Policy.Options)
+func (r *Rebalancer) Decide(ctx context.Context, now time.Time, snapshot placement.Snapshot, past []Decision, veto func(service string) bool) (Verdict, error) {
+	request, spent := r.request(now, past, veto)
+	plan, err := placement.Rebalance(ctx, snapshot, request, r.Policy.Options)
 	if err != nil {
 		return Verdict{}, err
 	}
 	lasting := map[concern]time.Time{}
 	isDue := func(c concern) bool {
-		since, seen := p.since[c]
+		since, seen := r.since[c]
 		if !seen {
 			since = now
 		}
 		if lasting[c] = since; c.cause == placement.CauseRule {
-			return now.Sub(since) >= p.Policy.Sustain/rulePatienceDivisor
+			return now.Sub(since) >= r.Policy.Sustain/rulePatienceDivisor
 		}
-		return now.Sub(since) >= p.Policy.Sustain
+		return now.Sub(since) >= r.Policy.Sustain
 	}
 	var verdict Verdict
 	due := map[concern]bool{}
@@ -90,35 +90,35 @@ func (p *Pilot) Decide(ctx context.Context, now time.Time, snapshot placement.Sn
 			verdict.Unrelieved = append(verdict.Unrelieved, warning)
 		}
 	}
-	if p.since = lasting; len(due) == 0 {
+	if r.since = lasting; len(due) == 0 {
 		return verdict, nil
 	}
 
-	switch request.MaxMoves = p.Policy.MovesPerHour - spent; {
-	case p.Policy.Quiet.Contains(now):
-		request.MaxMoves, verdict.Hold = p.Policy.MovesPerHour, "it is in the quiet hours, "+p.Policy.Quiet.String()
+	switch request.MaxMoves = r.Policy.MovesPerHour - spent; {
+	case r.Policy.Quiet.Contains(now):
+		request.MaxMoves, verdict.Hold = r.Policy.MovesPerHour, "it is in the quiet hours, "+r.Policy.Quiet.String()
 	case request.MaxMoves <= 0:
-		request.MaxMoves, verdict.Hold = p.Policy.MovesPerHour, "the moves for this hour have been spent"
+		request.MaxMoves, verdict.Hold = r.Policy.MovesPerHour, "the moves for this hour have been spent"
 	}
 	// The moves that are due must make sense without those that are not.
 	allowed := request.Allow
 	request.Allow = func(move placement.Move, cause placement.Cause) bool {
 		return due[concern{move.From, cause}] && allowed(move, cause)
 	}
-	plan, err = placement.Rebalance(ctx, snapshot, request, p.Policy.Options)
+	plan, err = placement.Rebalance(ctx, snapshot, request, r.Policy.Options)
 	verdict.Steps = plan.Steps
 	return verdict, err
 }
 
 // Acted makes the nodes of steps earn their next move afresh.
-func (p *Pilot) Acted(steps []placement.Step) {
-	maps.DeleteFunc(p.since, func(c concern, _ time.Time) bool {
+func (r *Rebalancer) Acted(steps []placement.Step) {
+	maps.DeleteFunc(r.since, func(c concern, _ time.Time) bool {
 		return slices.ContainsFunc(steps, func(step placement.Step) bool { return step.From == c.node })
 	})
 }
 
 // request returns what the log allows, and how many automatic moves it has from the last hour.
-func (p *Pilot) request(now time.Time, past []Decision, veto func(string) bool) (request placement.MoveRequest, spent int) {
+func (r *Rebalancer) request(now time.Time, past []Decision, veto func(string) bool) (request placement.MoveRequest, spent int) {
 	type visit struct{ service, node string }
 	cooling, failed, left := map[string]bool{}, map[visit]bool{}, map[visit]bool{}
 	for _, d := range past {
@@ -129,7 +129,7 @@ func (p *Pilot) request(now time.Time, past []Decision, veto func(string) bool) 
 		if d.Automatic && age < time.Hour {
 			spent++
 		}
-		cooling[d.Service] = cooling[d.Service] || age < p.Policy.CoolDown
+		cooling[d.Service] = cooling[d.Service] || age < r.Policy.CoolDown
 		if age < noReturn && d.Outcome == Failed {
 			failed[visit{d.Service, d.To}] = true
 		} else if age < noReturn && d.Cause != placement.CauseDrain {
@@ -137,7 +137,7 @@ func (p *Pilot) request(now time.Time, past []Decision, veto func(string) bool) 
 		}
 	}
 	return placement.MoveRequest{
-		MinGainPercent: p.Policy.MinGainPercent, HysteresisPercent: hysteresisPercent, Seamless: true,
+		MinGainPercent: r.Policy.MinGainPercent, HysteresisPercent: hysteresisPercent, Seamless: true,
 		Allow: func(move placement.Move, cause placement.Cause) bool {
 			there := visit{move.Service, move.To}
 			return !cooling[move.Service] && !failed[there] && (!left[there] || cause == placement.CauseRule) && (veto == nil || !veto(move.Service))

@@ -44,13 +44,13 @@ func TestDecide(t *testing.T) {
 		"quiet hours over midnight": {loads: []int64{87, 87, 87}, quiet: "22:00-12:01", want: "1 moves, it is in the quiet hours, 22:00-12:01"},
 		"after the quiet hours":     {loads: []int64{87, 87, 87}, quiet: "08:00-12:00", want: "1 moves"},
 	} {
-		pilot := Pilot{Policy: DefaultPolicy()}
-		pilot.Policy.MovesPerHour = 1
-		err := pilot.Policy.Quiet.Set(test.quiet)
+		rebalancer := Rebalancer{Policy: DefaultPolicy()}
+		rebalancer.Policy.MovesPerHour = 1
+		err := rebalancer.Policy.Quiet.Set(test.quiet)
 		var verdict Verdict
 		for i := 0; i < len(test.loads) && err == nil; i++ {
 			now := noon.Add(time.Duration(i+1-len(test.loads)) * 5 * time.Minute)
-			verdict, err = pilot.Decide(t.Context(), now, hotNode(test.loads[i]), test.log, nil)
+			verdict, err = rebalancer.Decide(t.Context(), now, hotNode(test.loads[i]), test.log, nil)
 		}
 		got := fmt.Sprint(len(verdict.Steps), " moves")
 		if verdict.Hold != "" {

@@ -46,6 +46,11 @@ func NewDecision(at time.Time, step placement.Step, outcome Outcome) Decision {
 	}
 }
 
+// Move returns the move that the decision is about.
+func (d Decision) Move() placement.Move {
+	return placement.Move{Service: d.Service, From: d.From, To: d.To}
+}
+
 const (
 	// maxDecisions bounds the moves in the log, and the other entries apart from them,
 	// so that talk cannot push out the moves that cool-downs rest on.

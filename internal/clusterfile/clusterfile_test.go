@@ -97,7 +97,7 @@ func everyField() placement.Snapshot {
 				Capacity:   placement.Resources{NanoCPUs: 15e8, MemoryBytes: 1<<30 + 1, NetworkBitsPerSec: 1e9, DiskBytes: 1 << 40, DiskIOBytesPerSec: 1 << 28},
 				Reservable: placement.Reservation{NanoCPUs: 4e9, MemoryBytes: 8 << 30, Generic: map[string]int64{"gpu": 2}},
 				Used:       placement.Resources{NanoCPUs: 1, DiskBytes: 7},
-				Images:     []string{"nginx:1.27"}, Volumes: []string{"data"}, MissingPaths: []string{"/srv"},
+				Images:     []string{"nginx:1.27"}, Volumes: []string{"data"}, VolumesUnknown: true, MissingPaths: []string{"/srv"},
 				Sustained: &use, Outside: &placement.History{Mean: use},
 			},
 			{Name: "b", Plugins: []placement.Plugin{}, Capacity: placement.Resources{NanoCPUs: 1e9, MemoryBytes: 1 << 30}},
@@ -111,7 +111,7 @@ func everyField() placement.Snapshot {
 				Constraints: []string{"node.role != worker"}, Spread: []string{"node.labels.zone"}, MaxPerNode: 3,
 				Platforms: []placement.Platform{{OS: "linux"}}, HostPorts: []placement.HostPort{{Port: 53, Protocol: "udp"}},
 				Plugins: plugins, Volumes: []string{"data"}, Require: map[string]int{"speed": 2}, Strategy: "cmr",
-				Binds: []string{"/srv"}, LocalData: true, Data: placement.DataShared, Movable: placement.NeverMove, StartFirst: true,
+				Stack: "shop", Binds: []string{"/srv"}, LocalData: true, Data: placement.DataShared, Movable: placement.NeverMove, StartFirst: true,
 				LocalNetworks: []string{"back"}, Independent: true, OneShot: true, UsesSlot: true, Updating: true, History: &placement.History{Mean: use, Deviation: placement.Resources{MemoryBytes: 3}, Peak: use, Borrowed: true},
 				With: []placement.Peer{{Service: "logs"}}, Apart: []placement.Peer{{Service: "idle", Soft: true}}, Prefer: []string{"node.role == worker"},
 				Running: []placement.Replica{

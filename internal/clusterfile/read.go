@@ -84,7 +84,8 @@ func readSample(v value) placement.Sample {
 func (c *cluster) readNode(v value) {
 	valuesBefore := v.file.values
 	fields := v.record("name", "count", "id", "hostname", "address", "role", "availability", "state", "platform", "labels",
-		"engine_labels", "plugins", "capacity", "reservable", "used", "sustained", "outside", "stale", "generic", "images", "volumes", "missing_paths")
+		"engine_labels", "plugins", "capacity", "reservable", "used", "sustained", "outside", "stale", "generic", "images", "volumes",
+		"volumes_unknown", "missing_paths")
 	node := placement.Node{
 		Name:         fields.get("name").required().word(),
 		ID:           fields.get("id").word(),
@@ -102,6 +103,7 @@ func (c *cluster) readNode(v value) {
 		Volumes:      fields.get("volumes").words(),
 		MissingPaths: fields.get("missing_paths").words(),
 	}
+	node.VolumesUnknown = fields.get("volumes_unknown").boolean()
 	readCapacity(&node, fields)
 	if sustained := fields.get("sustained"); sustained.isSet() {
 		node.Sustained = new(resources(sustained.record(resourceKeys...).sizes()))
@@ -163,11 +165,12 @@ func (c *cluster) addNode(name value, node placement.Node, used placement.Sizes)
 }
 
 func (c *cluster) readService(v value) {
-	fields := v.record("name", "image", "image_size", "mode", "replicas", "finished", "running", "starting", "slots",
+	fields := v.record("name", "stack", "image", "image_size", "mode", "replicas", "finished", "running", "starting", "slots",
 		"used", "starting_used", "reserved", "generic", "limits", "constraints", "spread", "max_per_node", "platforms",
 		"host_ports", "plugins", "volumes", "binds", "local_data", "start_first", "one_shot", "uses_slot", "updating", "history", "local_networks", "labels")
 	service := placement.Service{
 		Name:          fields.get("name").required().word(),
+		Stack:         fields.get("stack").word(),
 		Image:         fields.get("image").word(),
 		ImageBytes:    fields.get("image_size").amount(placement.Disk),
 		Mode:          placement.Mode(fields.get("mode").choice("replicated", "global", "replicated-job", "global-job")),

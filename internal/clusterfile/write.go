@@ -64,10 +64,13 @@ type nodeEntry struct {
 	Images       []string          `json:"images,omitempty"        yaml:"images,omitempty"`
 	Volumes      []string          `json:"volumes,omitempty"       yaml:"volumes,omitempty"`
 	MissingPaths []string          `json:"missing_paths,omitempty" yaml:"missing_paths,omitempty"`
+
+	VolumesUnknown bool `json:"volumes_unknown,omitempty" yaml:"volumes_unknown,omitempty"`
 }
 
 type serviceEntry struct {
 	Name          string            `json:"name"                   yaml:"name"`
+	Stack         string            `json:"stack,omitempty"        yaml:"stack,omitempty"`
 	Image         string            `json:"image,omitempty"        yaml:"image,omitempty"`
 	ImageSize     string            `json:"image_size,omitempty"   yaml:"image_size,omitempty"`
 	Mode          string            `json:"mode"                   yaml:"mode"`
@@ -197,7 +200,8 @@ func describeNode(node *placement.Node, inUse placement.Resources) nodeEntry {
 		Capacity:   describeAmounts(node.Capacity, cpuAndMemory),
 		Reservable: describeAmounts(reserved(node.Reservable), cpuAndMemory),
 		Used:       describeAmounts(node.Used, inUse),
-		Stale:      node.Stale, Generic: node.Reservable.Generic, Images: node.Images, Volumes: node.Volumes, MissingPaths: node.MissingPaths,
+		Stale:      node.Stale, Generic: node.Reservable.Generic, Images: node.Images,
+		Volumes: node.Volumes, VolumesUnknown: node.VolumesUnknown, MissingPaths: node.MissingPaths,
 	}
 	if entry.Outside = describeHistory(node.Outside); node.Sustained != nil {
 		entry.Sustained = new(describeAmounts(*node.Sustained, cpuAndMemory))
@@ -214,7 +218,7 @@ func describeNode(node *placement.Node, inUse placement.Resources) nodeEntry {
 func describeService(service *placement.Service, stale map[string]bool) serviceEntry {
 	var none placement.Resources
 	entry := serviceEntry{
-		Name: service.Name, Image: service.Image, Mode: service.Mode.String(), Finished: service.Finished,
+		Name: service.Name, Stack: service.Stack, Image: service.Image, Mode: service.Mode.String(), Finished: service.Finished,
 		Running: map[string]int{}, Starting: map[string]int{},
 		Reserved: describeAmounts(reserved(service.Reserved), none), Generic: service.Reserved.Generic,
 		Limits:      describeAmounts(service.Limit, none),

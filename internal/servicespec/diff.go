@@ -132,8 +132,12 @@ func (d Difference) Without(prefix string) Difference {
 	return slices.DeleteFunc(slices.Clone(d), func(path string) bool { return strings.HasPrefix(path, prefix) })
 }
 
-// PlacementFields is the prefix of what decides where tasks run.
-const PlacementFields = "TaskTemplate.Placement"
+const (
+	// PlacementFields is the prefix of what decides where tasks run.
+	PlacementFields = "TaskTemplate.Placement"
+	// LoginField stands for the registry login, which no spec shows.
+	LoginField = "registry login"
+)
 
 // AltersTasks reports whether the tasks themselves differ, wherever they are placed.
 func (d Difference) AltersTasks() bool { return d.Without(PlacementFields).Under("TaskTemplate") }
@@ -165,18 +169,15 @@ func fileKey(field string) string {
 	return strings.ToLower(name)
 }
 
-// Changed names, as a stack file does, the settings in the difference between two specs.
-func Changed(d Difference, before, after *swarm.ServiceSpec) (keys []string) {
+// Settings names, as a stack file does, the settings that are not the same in both.
+func (f Fields) Settings(other Fields) (keys []string) {
 	// Docker repeats the image's name in a label.
-	ownLabels := func(spec *swarm.ServiceSpec) map[string]string {
-		labels := maps.Clone(spec.Labels)
-		delete(labels, convert.LabelImage)
-		return labels
-	}
-	for _, field := range d {
-		if field != "Labels" || !maps.Equal(ownLabels(before), ownLabels(after)) {
-			keys = append(keys, fileKey(field))
-		}
+	const imageLabel = "Labels" + mapSeparator + convert.LabelImage
+	f, other = maps.Clone(f), maps.Clone(other)
+	delete(f, imageLabel)
+	delete(other, imageLabel)
+	for _, field := range f.Against(other) {
+		keys = append(keys, fileKey(field))
 	}
 	return slices.Compact(slices.Sorted(slices.Values(keys)))
 }

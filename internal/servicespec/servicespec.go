@@ -22,6 +22,7 @@ const CronLabel = "swarm.cronjob.enable"
 func Model(spec swarm.ServiceSpec, networkDrivers map[string]string) (placement.Service, error) {
 	service := placement.Service{
 		Name:      spec.Name,
+		Stack:     Stack(spec.Labels),
 		HostPorts: hostPorts(spec.EndpointSpec),
 		Plugins:   plugins(spec, networkDrivers),
 	}

@@ -6,6 +6,7 @@ import (
 	api "github.com/moby/moby/api/types/swarm"
 
 	"github.com/swarmplace/swarmplace/internal/servicespec"
+	"github.com/swarmplace/swarmplace/placement"
 )
 
 // UpdateStateOf is empty for a service that has had no update since its last write.
@@ -59,6 +60,6 @@ const (
 )
 
 // ReplacesTasks reports whether a service's tasks are made again when its spec changes in these fields.
-func ReplacesTasks(spec *api.ServiceSpec, changed servicespec.Difference) bool {
-	return changed.AltersTasks() || changed.AltersEndpoint() || servicespec.IsJob(spec) && len(changed) > 0
+func ReplacesTasks(mode placement.Mode, changed servicespec.Difference) bool {
+	return changed.AltersTasks() || changed.AltersEndpoint() || mode.IsJob() && len(changed) > 0
 }

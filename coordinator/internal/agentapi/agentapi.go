@@ -22,6 +22,7 @@ const (
 )
 
 // Client reaches one agent. It keeps its connections, since one over ssh is slow to make.
+// The zero value reaches none.
 type Client struct {
 	// place names the agent in messages.
 	place string
@@ -41,7 +42,11 @@ func OnSocket(path string) Client {
 }
 
 // Close drops the connections that are kept.
-func (c Client) Close() { c.http.CloseIdleConnections() }
+func (c Client) Close() {
+	if c.http != nil {
+		c.http.CloseIdleConnections()
+	}
+}
 
 // Refusal is a failure to connect that has more to say than that no agent answers.
 type Refusal struct{ Cause error }
@@ -56,6 +61,9 @@ var ErrNoRoute = errors.New("the agent does not serve that")
 
 // Open returns the body of an answer that has begun.
 func (c Client) Open(ctx context.Context, method, path string, body []byte) (io.ReadCloser, error) {
+	if c.http == nil {
+		return nil, ErrNoAgent
+	}
 	request, err := http.NewRequestWithContext(ctx, method, "http://agent"+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-// Package backend is all that the coordinator knows of a Swarm, or of a set of plain engines.
+// Package backend is all that the coordinator knows of a Swarm, of a set of plain engines, or of a cluster file.
 package backend
 
 import (
@@ -6,8 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/swarmplace/swarmplace/compose"
-	"github.com/swarmplace/swarmplace/coordinator/internal/images"
+	"github.com/swarmplace/swarmplace/coordinator/internal/diff"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -21,16 +20,24 @@ type Backend interface {
 	Record(context.Context, ...autopilot.Decision) error
 	// Logs calls emit, from one goroutine, with what a service's tasks have printed.
 	Logs(ctx context.Context, service string, options LogOptions, emit func(LogLine)) error
+	// Sweeper returns nil where an operation that dies leaves nothing behind. It takes deadHolder to be dead.
+	Sweeper(deadHolder string) Sweeper
 	Close()
+}
+
+// Sweeper clears up after operations that died.
+type Sweeper interface {
+	// Sweep looks once, and reports whether to look again. Unless thorough is set, it is cheap enough to run all day.
+	Sweep(ctx context.Context, thorough bool) (again bool, err error)
 }
 
 // View is a cluster at one moment.
 type View interface {
 	// Inventory returns a copy that is the caller's to change.
 	Inventory() Inventory
-	// Compare sets a wish beside the cluster. It fails on whatever can be seen
-	// to stop the deployment halfway, and writes nothing.
-	Compare(context.Context, Wish) (Deployment, error)
+	// Resolve works out the services that a request wants, with their images pinned.
+	// It fails on whatever can be seen to stop the deploy halfway, and writes nothing.
+	Resolve(context.Context, Request) (Target, diff.Stack, error)
 }
 
 // Scope is what an operation must have to itself.
@@ -61,42 +68,36 @@ type Lock interface {
 	// Adopt makes node the home of the volumes, which are given by service.
 	Adopt(ctx context.Context, volumes map[string][]string, node string) error
 	SetStrategy(context.Context, placement.Strategy) error
-	// Release works even if ctx has ended.
-	Release(context.Context) error
+	// Release removes what swarmplace has added to a stack or, with no name, to the whole cluster.
+	Release(ctx context.Context, stack string) (unheld []Pin, err error)
+	// Unlock works even if ctx has ended.
+	Unlock(context.Context) error
 }
 
-// Wish is what an operation wants: a Stack, the Rollback of the one so named, or else a Scale.
-type Wish struct {
-	Stack    *compose.Stack
-	Rollback string
-	// Scale is keyed by service.
-	Scale map[string]uint64
-	DeployOptions
-	Images *images.Resolver
-	// DryRun says that the deployment will not be applied.
-	DryRun bool
+// Target is a request that has been resolved against one view.
+type Target interface {
+	// Prepare works out the writes that would carry out a plan. It writes nothing.
+	Prepare(context.Context, diff.Diff, placement.Plan) (Deployment, Summary, error)
 }
 
-// Deployment is a wish on its way: planned, accepted, applied and awaited, in that order.
-type Deployment interface {
-	// Request is what to plan.
-	Request() placement.Request
-	// Accept completes the comparison with what the plan decided, and corrects the
-	// plan's actions for what the planner cannot see. It writes nothing.
-	Accept(context.Context, *placement.Plan) (Accepted, error)
-	// Apply returns once every task has its node. The comparison must have been a [Lock]'s.
-	Apply(context.Context, placement.Plan) error
-	// Await waits until the services run or have failed. It needs no lock. The first
-	// call may return moves that are still due.
-	Await(context.Context, placement.Plan) ([]Outcome, []placement.Move, error)
-}
-
-// Accepted is what applying a plan would come to.
-type Accepted struct {
-	Review   Review
-	Warnings []string
-	// Pulls lists the new images that nodes should fetch before any old task stops.
-	Pulls []Pull
+// Summary is what a [Deployment] will do.
+type Summary struct {
+	// Diff is the one that was planned for, with what the plan has added, such as a hold to a node.
+	Diff diff.Diff
+	// Resources lists what is done to networks, secrets and configs.
+	Resources, Warnings []string
+	// LaterMoves are those of the plan's moves that Apply leaves to be made one by one, once the services run.
+	LaterMoves []placement.Move
+	// Logins has the registry login that is sent with each service, by name.
+	Logins map[string]string
 	// Writes is false if there is nothing to apply.
 	Writes bool
+}
+
+// Deployment is a plan that is ready to be applied.
+type Deployment interface {
+	// Apply returns once every task has its node. The view must have been a [Lock].
+	Apply(context.Context) error
+	// Await waits until the named services run, or have failed. It needs no lock.
+	Await(ctx context.Context, services []string) ([]Outcome, error)
 }

@@ -1,6 +1,8 @@
 package backend
 
 import (
+	"cmp"
+	"fmt"
 	"time"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/images"
@@ -27,18 +29,16 @@ type Task struct {
 
 // Inventory is a cluster as Docker describes it, before any load is known.
 type Inventory struct {
-	// Nodes have the capacity that their engines report, and Services no running replicas.
-	Nodes    []placement.Node
-	Services []placement.Service
+	// Snapshot has the capacities that the engines report, and no running replicas.
+	placement.Snapshot
+	// File names the cluster file that this is from, if any. Then Snapshot is complete, and there are no Tasks.
+	File string
 	// Tasks are in the order of [placement.Service.Running] within each service.
-	Tasks    []Task
-	Strategy placement.Strategy
-	Homes    []placement.Home
-	Samples  []placement.Sample
-	Stacks   []string
+	Tasks  []Task
+	Stacks []string
 	// ContainerLabels is keyed by service, and set on plain engines alone.
 	ContainerLabels map[string]map[string]string
-	// StackOf is keyed by service.
+	// StackOf is keyed by service. It is nil where only the services' names can tell.
 	StackOf map[string]string
 	// Barred says, by service, why the backend cannot move it. Held says whether a failover keeps it at its home.
 	Barred   map[string]string
@@ -58,8 +58,6 @@ type Inventory struct {
 	Unscheduled []string
 	// OldPorts names those with a task that a change of ports has not reached.
 	OldPorts []string
-	// Plain says that the nodes are plain engines, and no Swarm.
-	Plain bool
 }
 
 // Leftover is a trace of an interrupted operation: a service's label on Node or, without one, its spec or a pending task.
@@ -94,6 +92,15 @@ const (
 	Stuck     Phase = "stuck"
 	Failed    Phase = "failed"
 )
+
+// IsFinal reports whether there is nothing more to wait for.
+func IsFinal(phase Phase) bool { return phase == Done || phase == Stuck || phase == Failed }
+
+// NotReady is the error for a service that was still awaited when its command ended.
+func NotReady(last Event) error {
+	detail := cmp.Or(last.Detail, string(last.Phase))
+	return fmt.Errorf("service %s: %d of %d replicas ready: %s", last.Service, last.Ready, last.Wanted, detail)
+}
 
 // Outcome is where one service's replicas really are after an operation.
 type Outcome struct {
@@ -131,12 +138,6 @@ type ServiceReview struct {
 	Changed []string
 	// Restarts counts the running replicas that are replaced or moved.
 	Restarts int
-}
-
-// Pull is an image that some nodes are about to need.
-type Pull struct {
-	Image, Login string
-	NodeIDs      []string
 }
 
 // LogOptions choose among a service's output.

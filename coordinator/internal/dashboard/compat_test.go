@@ -11,14 +11,15 @@ import (
 func TestCompatDocuments(t *testing.T) {
 	var lines []string
 	for _, level := range compat.Levels {
-		sight, plan := compat.Filled[Sight](level), compat.Filled[placement.ServicePlan](level)
+		cluster, plan := compat.Filled[Cluster](level), compat.Filled[placement.ServicePlan](level)
+		cluster.Inventory().Decisions = compat.Filled[[]autopilot.Decision](level)
 		if level == compat.Full {
 			// These bring out a load's percent, and the score of a node that is not ruled out.
-			sight.Snapshot.Nodes[0].Stale = false
+			cluster.Snapshot.Nodes[0].Stale = false
 			plan.Verdicts = append(plan.Verdicts, placement.Verdict{})
 		}
-		overview := compat.Marshal(t, overviewOf(&sight, compat.Filled[[]autopilot.Decision](level)))
-		explanation := compat.Marshal(t, explanationOf(&sight, &placement.Service{}, plan))
+		overview := compat.Marshal(t, overviewOf(&cluster, compat.Filled[[]autopilot.Decision](level)))
+		explanation := compat.Marshal(t, explanationOf(&cluster, &placement.Service{}, plan))
 		lines = append(lines, compat.Fields(t, "/v1/overview ("+string(level)+")", overview)...)
 		lines = append(lines, compat.Fields(t, "/v1/explain ("+string(level)+")", explanation)...)
 	}

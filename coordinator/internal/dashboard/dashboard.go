@@ -6,12 +6,11 @@ import (
 	"embed"
 	"io/fs"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
-	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -19,18 +18,14 @@ import (
 //go:embed page
 var page embed.FS
 
-// Sight is the cluster at one moment.
-type Sight struct {
-	Snapshot placement.Snapshot
+// Cluster is all that the page shows, at one moment.
+type Cluster struct {
+	observe.Cluster
 	// Statuses runs parallel to the snapshot's nodes, which are in name order.
 	Statuses []placement.NodeStatus
-	Tasks    []backend.Task
-	// SampleAge is keyed by node name, and Trends by node ID.
-	SampleAge map[string]time.Duration
-	Trends    map[string]Trend
-	Decisions []autopilot.Decision
-	Warnings  []string
-	Options   placement.Options
+	// Trends is keyed by node ID.
+	Trends  map[string]Trend
+	Options placement.Options
 	// Mode is the automatic mode's.
 	Mode string
 }
@@ -45,9 +40,9 @@ type Trend struct {
 const NoSample = -1
 
 // Unplaced counts each service's tasks that wait for a node.
-func (s *Sight) Unplaced() map[string]int {
+func (c *Cluster) Unplaced() map[string]int {
 	counts := map[string]int{}
-	for _, task := range s.Tasks {
+	for _, task := range c.Tasks {
 		if task.Node == "" {
 			counts[task.Service]++
 		}
@@ -56,7 +51,7 @@ func (s *Sight) Unplaced() map[string]int {
 }
 
 // Routes serves the page, and the documents that it draws.
-func Routes(look func(context.Context) (*Sight, error)) *http.ServeMux {
+func Routes(look func(context.Context) (*Cluster, error)) *http.ServeMux {
 	mux := http.NewServeMux()
 	files, _ := fs.Sub(page, "page") // the name is valid
 	assets := http.FileServerFS(files)
@@ -65,35 +60,34 @@ func Routes(look func(context.Context) (*Sight, error)) *http.ServeMux {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		assets.ServeHTTP(w, r)
 	})
-	withSight := func(pattern string, serve func(http.ResponseWriter, *http.Request, *Sight)) {
+	withCluster := func(pattern string, serve func(http.ResponseWriter, *http.Request, *Cluster)) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Cache-Control", "no-store")
 			w.Header().Set("X-Content-Type-Options", "nosniff")
-			sight, err := look(r.Context())
+			cluster, err := look(r.Context())
 			if err != nil {
 				http.Error(w, err.Error(), http.StatusServiceUnavailable)
 				return
 			}
-			serve(w, r, sight)
+			serve(w, r, cluster)
 		})
 	}
 	var proposer proposer
-	withSight("GET /v1/overview", func(w http.ResponseWriter, r *http.Request, sight *Sight) {
-		agentapi.Reply(w, overviewOf(sight, proposer.proposals(r.Context(), sight)))
+	withCluster("GET /v1/overview", func(w http.ResponseWriter, r *http.Request, cluster *Cluster) {
+		agentapi.Reply(w, overviewOf(cluster, proposer.proposals(r.Context(), cluster)))
 	})
-	withSight("GET /v1/explain", func(w http.ResponseWriter, r *http.Request, sight *Sight) {
-		services := sight.Snapshot.Services
-		i := slices.IndexFunc(services, func(s placement.Service) bool { return s.Name == r.FormValue("service") })
-		if i < 0 {
+	withCluster("GET /v1/explain", func(w http.ResponseWriter, r *http.Request, cluster *Cluster) {
+		service := cluster.Service(r.FormValue("service"))
+		if service == nil {
 			http.Error(w, "there is no such service", http.StatusNotFound)
 			return
 		}
-		plan, err := placement.Place(r.Context(), sight.Snapshot, placement.Request{Services: services[i : i+1], Explain: true}, sight.Options)
+		plan, err := placement.Place(r.Context(), cluster.Snapshot, placement.Request{Services: []placement.Service{*service}, Explain: true}, cluster.Options)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}
-		agentapi.Reply(w, explanationOf(sight, &services[i], plan.Services[0]))
+		agentapi.Reply(w, explanationOf(cluster, service, plan.Services[0]))
 	})
 	return mux
 }
@@ -112,14 +106,14 @@ type proposer struct {
 	expires time.Time
 }
 
-func (p *proposer) proposals(ctx context.Context, sight *Sight) []autopilot.Decision {
+func (p *proposer) proposals(ctx context.Context, cluster *Cluster) []autopilot.Decision {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if started := time.Now(); started.After(p.expires) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), proposeTimeout)
 		defer cancel()
 		// A plan that is cut short still has its first moves.
-		plan, _ := placement.Rebalance(ctx, sight.Snapshot, placement.MoveRequest{MaxMoves: maxProposals}, sight.Options)
+		plan, _ := placement.Rebalance(ctx, cluster.Snapshot, placement.MoveRequest{MaxMoves: maxProposals}, cluster.Options)
 		p.moves, p.expires = nil, started.Add(proposeRest*time.Since(started))
 		for _, step := range plan.Steps {
 			move := autopilot.NewDecision(started, step, autopilot.Proposed)

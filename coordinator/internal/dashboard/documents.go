@@ -49,29 +49,29 @@ type load struct {
 	Text    string   `json:"text"`
 }
 
-func overviewOf(sight *Sight, proposed []autopilot.Decision) overview {
+func overviewOf(cluster *Cluster, proposed []autopilot.Decision) overview {
 	o := overview{
-		Version: wire.Version, Backend: "swarm", Strategy: cmp.Or(sight.Snapshot.Strategy, placement.Auto), Mode: sight.Mode, Nodes: []node{},
-		Unplaced: sight.Unplaced(), Proposed: append([]autopilot.Decision{}, proposed...), Warnings: append([]string{}, sight.Warnings...),
-		Past: append([]autopilot.Decision{}, sight.Decisions[max(0, len(sight.Decisions)-maxPastMoves):]...),
+		Version: wire.Version, Backend: "swarm", Strategy: cmp.Or(cluster.Snapshot.Strategy, placement.Auto), Mode: cluster.Mode, Nodes: []node{},
+		Unplaced: cluster.Unplaced(), Proposed: append([]autopilot.Decision{}, proposed...), Warnings: append([]string{}, cluster.Warnings...),
+		Past: append([]autopilot.Decision{}, cluster.Inventory().Decisions[max(0, len(cluster.Inventory().Decisions)-maxPastMoves):]...),
 	}
-	if slices.Reverse(o.Past); sight.Snapshot.Plain {
+	if slices.Reverse(o.Past); cluster.Snapshot.Plain {
 		o.Backend = "engines"
 	}
 	tasks := map[string]map[string]int{}
-	for _, status := range sight.Statuses {
+	for _, status := range cluster.Statuses {
 		tasks[status.Node] = map[string]int{}
 	}
-	for _, task := range sight.Tasks {
+	for _, task := range cluster.Tasks {
 		if task.Node != "" {
 			tasks[task.Node][task.Service]++
 		}
 	}
-	for n, status := range sight.Statuses {
-		model := &sight.Snapshot.Nodes[n]
+	for n, status := range cluster.Statuses {
+		model := &cluster.Snapshot.Nodes[n]
 		entry := node{
 			Name: model.Name, Role: model.Role(), State: stateOf(model), Class: status.Class.String(), Labels: model.Labels,
-			CeilingPercent: status.CeilingPercent, Tasks: tasks[model.Name], Trend: sight.Trends[model.ID],
+			CeilingPercent: status.CeilingPercent, Tasks: tasks[model.Name], Trend: cluster.Trends[model.ID],
 		}
 		for _, r := range placement.AllResources() {
 			l, used := load{Resource: r.String(), Text: "no fresh sample"}, model.Used.Get(r)
@@ -116,7 +116,7 @@ type verdict struct {
 }
 
 // explanationOf shows swarmplace's own labels alone, since others can hold passwords.
-func explanationOf(sight *Sight, service *placement.Service, plan placement.ServicePlan) explanation {
+func explanationOf(cluster *Cluster, service *placement.Service, plan placement.ServicePlan) explanation {
 	e := explanation{Version: wire.Version, Service: service.Name, Strategy: plan.Strategy, Verdicts: []verdict{}}
 	fact := func(format string, words ...string) {
 		if text := strings.Join(words, ", "); text != "" {
@@ -131,7 +131,7 @@ func explanationOf(sight *Sight, service *placement.Service, plan placement.Serv
 	for _, key := range slices.Sorted(maps.Keys(hints)) {
 		fact("Label %s", key+": "+hints[key])
 	}
-	for _, task := range sight.Tasks {
+	for _, task := range cluster.Tasks {
 		if line := "A task is " + task.State + ": " + task.Error; task.Service == service.Name && task.Error != "" && !slices.Contains(e.Facts, line) {
 			e.Facts = append(e.Facts, line)
 		}

@@ -42,14 +42,50 @@ func TestCompatGoNames(t *testing.T) {
 					t.Errorf("%s: removed", pkg.Path())
 					continue
 				}
-				for _, change := range apidiff.Changes(pkg, today[pkg.Path()]).Changes {
-					if !change.Compatible && promised.covers(pkg, change.Message) {
-						t.Errorf("%s: %s", pkg.Path(), change.Message)
+				for _, message := range breaks(pkg, today[pkg.Path()]) {
+					if promised.covers(pkg, message) {
+						t.Errorf("%s: %s", pkg.Path(), message)
 					}
 				}
 			}
 		})
 	}
+}
+
+var typeChange = regexp.MustCompile(`changed from (.*) to (.*)`)
+
+// breaks returns apidiff's incompatible changes. It takes a type that has moved behind an alias for
+// another type, and looks no further. No program can tell, so such a type is compared where it is now.
+func breaks(before, today *types.Package) (messages []string) {
+	moved := map[*types.Package][]string{today: nil}
+	var qualifiers []string
+	for _, name := range before.Scope().Names() {
+		switch was, is := before.Scope().Lookup(name), today.Scope().Lookup(name); was := was.(type) {
+		case *types.Const:
+			if is, ok := is.(*types.Const); ok && was.Exported() && was.Val().ExactString() != is.Val().ExactString() {
+				messages = append(messages, name+": its value has changed")
+			}
+		case *types.TypeName:
+			if is == nil || was.IsAlias() {
+				continue
+			}
+			if named, ok := types.Unalias(is.Type()).(*types.Named); ok && named.Obj().Pkg() != today {
+				moved[named.Obj().Pkg()] = append(moved[named.Obj().Pkg()], name)
+				qualifiers = append(qualifiers, named.String(), name)
+			}
+		}
+	}
+	unqualified := strings.NewReplacer(qualifiers...)
+	for pkg, names := range moved {
+		for _, change := range apidiff.Changes(before, pkg).Changes {
+			sides := typeChange.FindStringSubmatch(unqualified.Replace(change.Message))
+			isAMove := sides != nil && sides[1] == sides[2] && len(names) == 0 && len(moved) > 1
+			if !change.Compatible && !isAMove && (pkg == today || slices.Contains(names, subject.FindString(change.Message))) {
+				messages = append(messages, change.Message)
+			}
+		}
+	}
+	return messages
 }
 
 // checkOut returns a folder with the release's source.

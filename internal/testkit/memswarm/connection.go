@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/moby/moby/client"
+
+	"github.com/swarmplace/swarmplace/internal/testkit/pipe"
 )
 
 // Connection is one process's link to the manager.
@@ -16,7 +18,7 @@ type Connection struct {
 
 	swarm    *Swarm
 	server   *http.Server
-	listener *pipeListener
+	listener *pipe.Listener
 	// turn is held while a write is applied and reported, and guards writes.
 	turn   chan struct{}
 	writes int
@@ -35,11 +37,11 @@ type Write struct {
 
 // Connect opens a connection, which lasts until it is cut or the test ends.
 func (s *Swarm) Connect() *Connection {
-	c := &Connection{swarm: s, listener: newPipeListener(), turn: make(chan struct{}, 1)}
+	c := &Connection{swarm: s, listener: pipe.Listen(), turn: make(chan struct{}, 1)}
 	var err error
 	c.Client, err = client.New(
 		client.WithHost("unix:///memswarm"), // only a name: every dial makes a pipe
-		client.WithDialContext(c.listener.dial),
+		client.WithDialContext(func(ctx context.Context, _, _ string) (net.Conn, error) { return c.listener.Dial(ctx) }),
 		client.WithAPIVersion(apiVersion),
 	)
 	s.check(err)
@@ -63,7 +65,7 @@ func (c *Connection) AfterWrite(callback func(Write)) {
 
 // Cut fails the requests under way and all later ones, as if the process had died.
 func (c *Connection) Cut() {
-	c.listener.close()
+	c.swarm.check(c.listener.Close())
 	c.swarm.check(c.server.Close())
 }
 
@@ -78,50 +80,3 @@ func (c *Connection) reportWrite(kind, id string) {
 }
 
 var errCut = errors.New("the connection was cut")
-
-// pipeListener accepts in-memory connections. Waiting on a socket would stop the bubble's clock.
-type pipeListener struct {
-	incoming chan net.Conn
-	closed   chan struct{}
-	close    func()
-}
-
-func newPipeListener() *pipeListener {
-	closed := make(chan struct{})
-	return &pipeListener{incoming: make(chan net.Conn), closed: closed, close: sync.OnceFunc(func() { close(closed) })}
-}
-
-func (l *pipeListener) dial(context.Context, string, string) (net.Conn, error) {
-	near, far := net.Pipe()
-	select {
-	case l.incoming <- far:
-		return near, nil
-	case <-l.closed:
-		return nil, errCut
-	}
-}
-
-func (l *pipeListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.incoming:
-		return conn, nil
-	case <-l.closed:
-		return nil, errCut
-	}
-}
-
-func (l *pipeListener) isClosed() bool {
-	select {
-	case <-l.closed:
-		return true
-	default:
-		return false
-	}
-}
-
-func (l *pipeListener) Close() error {
-	l.close()
-	return nil
-}
-
-func (*pipeListener) Addr() net.Addr { return &net.UnixAddr{Net: "pipe", Name: "memswarm"} }

@@ -64,7 +64,7 @@ var errNoLeader = status.Error(codes.Unknown, "The swarm does not have a leader.
 // call runs handle unless the connection is cut or the Swarm has no leader.
 func call[T any](c *Connection, r *http.Request, handle func(*http.Request) (T, error)) (result T, err error) {
 	switch {
-	case c.listener.isClosed():
+	case c.listener.IsClosed():
 		return result, errCut
 	case !c.swarm.hasLeader.Load():
 		return result, errNoLeader

@@ -52,8 +52,8 @@ func (d *day) replay(ctx context.Context, contender Contender) (outcome, error) 
 		return outcome{}, err
 	}
 
-	pilot := autopilot.Pilot{Policy: autopilot.DefaultPolicy()}
-	pilot.Policy.Options = contender.Options
+	rebalancer := autopilot.Rebalancer{Policy: autopilot.DefaultPolicy()}
+	rebalancer.Policy.Options = contender.Options
 	result := outcome{values: map[report.Measure]float64{}}
 	var log []autopilot.Decision
 	for t := firstScored; t < trace.Samples; t++ {
@@ -66,7 +66,7 @@ func (d *day) replay(ctx context.Context, contender Contender) (outcome, error) 
 		learned, now := r.book.Summary(), time.Time{}.Add(time.Duration(t)*sampleSpan)
 		history.ApplyToNodes(learned, snapshot.Nodes)
 		history.ApplyToServices(learned, snapshot.Services)
-		verdict, err := pilot.Decide(ctx, now, snapshot, log, nil)
+		verdict, err := rebalancer.Decide(ctx, now, snapshot, log, nil)
 		if err != nil {
 			return outcome{}, err
 		}
@@ -79,7 +79,7 @@ func (d *day) replay(ctx context.Context, contender Contender) (outcome, error) 
 			decision.Automatic = true
 			log = append(log, decision)
 		}
-		pilot.Acted(verdict.Steps)
+		rebalancer.Acted(verdict.Steps)
 	}
 	r.scoreMoves(&result, log)
 	return result, nil

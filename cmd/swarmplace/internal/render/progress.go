@@ -56,6 +56,8 @@ func status(event coordinator.Event) string {
 	return text
 }
 
+var phaseColours = map[coordinator.Phase]colour{coordinator.PhaseDone: green, coordinator.PhaseFailed: red, coordinator.PhaseStuck: yellow}
+
 func (p *Progress) draw() {
 	names := slices.Sorted(maps.Keys(p.services))
 	width := 0
@@ -70,7 +72,7 @@ func (p *Progress) draw() {
 			percent = 100 * float64(event.Ready) / float64(event.Wanted)
 		}
 		line := []rune(inert(fmt.Sprintf("%-*s  %s %s", width, name, p.out.bar(percent), status(event))))
-		tint := map[coordinator.Phase]colour{"done": green, "failed": red, "stuck": yellow}[event.Phase]
+		tint := phaseColours[event.Phase]
 		block.WriteString(p.out.paint(tint, string(line[:min(len(line), p.out.width-1)])) + "\n")
 	}
 	fmt.Fprint(p.out, block.String())

@@ -1,3 +1,7 @@
+// Package engines is the backend for Docker Engines that are in no Swarm.
+//
+// A command plans as it does for a Swarm, hands the result to the [reconciler] in the coordinator's
+// agent as one edit, and watches. So whichever of the two dies, nothing is left half done.
 package engines
 
 import (
@@ -13,7 +17,9 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/engines/reconciler"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
+	"github.com/swarmplace/swarmplace/internal/badinput"
 	"github.com/swarmplace/swarmplace/internal/wire"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -25,32 +31,41 @@ const (
 	outageTolerance = 30 * time.Second
 )
 
-// Backend is a command's connection to the [Daemon].
+// Backend is a command's connection to the reconciler.
 type Backend struct {
 	agent  agentapi.Client
 	notify func(backend.Event)
 }
 
-// Connect fails with [agentapi.ErrNoAgent] or [agentapi.ErrNoRoute] where no coordinator runs.
+// ErrNotCoordinator is the error of [Connect] on a plain engine whose agent is not the coordinator.
+var ErrNotCoordinator = errors.New("this engine is in no Swarm, and its agent does not coordinate; run this where `swarmplace agent --coordinator` runs, or run `docker swarm init`")
+
+// Connect fails with [agentapi.ErrNoAgent] or [ErrNotCoordinator] where no coordinator runs.
 func Connect(ctx context.Context, agent agentapi.Client, notify func(backend.Event)) (*Backend, error) {
 	b := &Backend{agent, notify}
 	_, err := b.look(ctx)
+	if errors.Is(err, agentapi.ErrNoRoute) {
+		return nil, ErrNotCoordinator
+	}
 	return b, err
 }
+
+// Sweeper implements [backend.Backend]. The reconciler finishes whatever was asked of it.
+func (*Backend) Sweeper(string) backend.Sweeper { return nil }
 
 // Close implements [backend.Backend].
 func (*Backend) Close() {}
 
-// view is a status that can be compared with.
+// view is the reconciler's status at one moment.
 type view struct {
-	*status
+	*reconciler.Status
 	backend *Backend
 }
 
 func (b *Backend) look(ctx context.Context) (view, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	st, err := agentapi.Get[*status](ctx, b.agent, statusPath)
+	st, err := agentapi.Get[*reconciler.Status](ctx, b.agent, reconciler.StatusPath)
 	if err == nil {
 		err = wire.CheckVersion(st.Version)
 	}
@@ -92,17 +107,17 @@ func (b *Backend) observe(ctx context.Context) (seen view, err error) {
 // Observe implements [backend.Backend].
 func (b *Backend) Observe(ctx context.Context) (backend.View, error) { return b.observe(ctx) }
 
-func (b *Backend) edit(ctx context.Context, e edit) error {
+func (b *Backend) edit(ctx context.Context, e reconciler.Edit) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	e.Version = wire.Version
-	_, err := agentapi.Post[struct{}](ctx, b.agent, editPath, e)
+	_, err := agentapi.Post[struct{}](ctx, b.agent, reconciler.EditPath, e)
 	return err
 }
 
 // Record implements [backend.Backend].
 func (b *Backend) Record(ctx context.Context, decisions ...autopilot.Decision) error {
-	return b.edit(context.WithoutCancel(ctx), edit{Decisions: decisions})
+	return b.edit(context.WithoutCancel(ctx), reconciler.Edit{Decisions: decisions})
 }
 
 // lock needs no lease: every edit names the state that it was planned on.
@@ -114,7 +129,7 @@ type lock struct {
 // Lock implements [backend.Backend].
 func (b *Backend) Lock(ctx context.Context, _ string, _ backend.Scope) (backend.Lock, error) {
 	waiting := time.AfterFunc(time.Second, func() { b.notify(backend.Event{Notice: "waiting for another operation"}) })
-	held, err := b.agent.Open(ctx, http.MethodPost, lockPath, nil)
+	held, err := b.agent.Open(ctx, http.MethodPost, reconciler.LockPath, nil)
 	if waiting.Stop(); err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
@@ -125,24 +140,28 @@ func (b *Backend) Lock(ctx context.Context, _ string, _ backend.Scope) (backend.
 	return &lock{v, held}, nil
 }
 
-func (*lock) Holder() string                  { return "" }
-func (l *lock) Release(context.Context) error { return l.held.Close() }
+func (*lock) Holder() string                 { return "" }
+func (l *lock) Unlock(context.Context) error { return l.held.Close() }
+
+func (*lock) Release(context.Context, string) ([]backend.Pin, error) {
+	return nil, badinput.Errorf("plain engines have nothing to release; with the agents stopped, the containers run on by themselves")
+}
 
 // ClaimMoves has nothing to claim, since this lock is not shared.
 func (*lock) ClaimMoves(context.Context, []placement.Move, string) error { return nil }
 
 func (l *lock) SetStrategy(ctx context.Context, strategy placement.Strategy) error {
-	return l.backend.edit(ctx, edit{Strategy: strategy})
+	return l.backend.edit(ctx, reconciler.Edit{Strategy: strategy})
 }
 
 func (l *lock) SetAvailability(ctx context.Context, hostID string, to placement.Availability) error {
-	return l.backend.edit(ctx, edit{Drained: map[string]bool{hostID: to == placement.Drain}})
+	return l.backend.edit(ctx, reconciler.Edit{Drained: map[string]bool{hostID: to == placement.Drain}})
 }
 
 func (l *lock) Adopt(ctx context.Context, volumes map[string][]string, node string) error {
-	e := edit{Adopt: true, Homes: map[string]home{}}
+	e := reconciler.Edit{Adopt: true, Homes: map[string]reconciler.Home{}}
 	for name := range volumes {
-		e.Homes[name] = home{l.hostID(node), volumes[name]}
+		e.Homes[name] = reconciler.Home{HostID: l.HostID(node), Volumes: volumes[name]}
 	}
 	return l.backend.edit(ctx, e)
 }
@@ -152,7 +171,7 @@ func (l *lock) Move(ctx context.Context, m placement.Move, settle time.Duration)
 	if err != nil {
 		return err
 	}
-	order := move{Service: m.Service, From: v.hostID(m.From), To: v.hostID(m.To), Settle: settle}
+	order := reconciler.Move{Service: m.Service, From: v.HostID(m.From), To: v.HostID(m.To), Settle: settle}
 	if s := v.State.Services[m.Service]; s != nil {
 		for _, slot := range s.Slots {
 			if slot.HostID == order.From {
@@ -160,18 +179,18 @@ func (l *lock) Move(ctx context.Context, m placement.Move, settle time.Duration)
 			}
 		}
 	}
-	if err = l.backend.edit(ctx, edit{Move: &order}); err == nil {
+	if err = l.backend.edit(ctx, reconciler.Edit{Move: &order}); err == nil {
 		err = l.backend.watch(ctx, func(v view) (bool, error) {
 			s := v.State.Services[m.Service]
-			switch slot := s.slot(order.Slot); {
+			switch slot := s.Slot(order.Slot); {
 			case slot == nil:
-				return true, errOvertaken
+				return true, reconciler.ErrOvertaken
 			case slot.MoveError != "":
 				return true, errors.New("the move was undone, as the new task failed: " + slot.MoveError)
 			case slot.HostID != order.To:
-				return true, errOvertaken
+				return true, reconciler.ErrOvertaken
 			default:
-				return s.isSettled(slot) && v.isTidy(), nil
+				return s.IsSettled(slot) && v.IsTidy(), nil
 			}
 		})
 	}
@@ -181,41 +200,21 @@ func (l *lock) Move(ctx context.Context, m placement.Move, settle time.Duration)
 	return nil
 }
 
-// isTidy reports whether the hosts that answer have removed every container that is no longer wanted, or cannot.
-func (st *status) isTidy() bool {
-	wanted := map[string]bool{}
-	for _, s := range st.State.Services {
-		for _, slot := range s.Slots {
-			for _, t := range slot.tasks() {
-				wanted[t.ID] = true
-			}
-		}
-	}
-	for _, survey := range st.Up {
-		for id := range survey.Containers {
-			if !wanted[id] && st.Troubles[id] == nil {
-				return false
-			}
-		}
-	}
-	return true
-}
-
 func (l *lock) Remove(ctx context.Context, stack string) (found bool, err error) {
-	e := edit{Forget: stack}
+	e := reconciler.Edit{Forget: stack}
 	var leaving []string
-	names := l.hostNames()
+	names := l.HostNames()
 	for _, name := range slices.Sorted(maps.Keys(l.State.Services)) {
 		s := l.State.Services[name]
-		if s.stack() != stack {
+		if s.Stack() != stack {
 			continue
 		}
 		e.Remove = append(e.Remove, name)
 		for network := range s.Current.Networks {
-			leaving = append(leaving, networkKey(network))
+			leaving = append(leaving, reconciler.NetworkKey(network))
 		}
 		for _, slot := range s.Slots {
-			for _, t := range slot.tasks() {
+			for _, t := range slot.Tasks() {
 				if leaving = append(leaving, t.ID); l.Up[t.HostID] == nil {
 					l.backend.notify(backend.Event{Notice: fmt.Sprintf("%s stays on %s until that answers again", name, names[t.HostID])})
 				}
@@ -226,7 +225,7 @@ func (l *lock) Remove(ctx context.Context, stack string) (found bool, err error)
 		return false, nil
 	}
 	if err = l.backend.edit(ctx, e); err == nil {
-		err = l.backend.watch(ctx, func(v view) (bool, error) { return v.haveGone(leaving) })
+		err = l.backend.watch(ctx, func(v view) (bool, error) { return v.HaveGone(leaving) })
 	}
 	for _, name := range e.Remove {
 		if err == nil {
@@ -234,28 +233,4 @@ func (l *lock) Remove(ctx context.Context, stack string) (found bool, err error)
 		}
 	}
 	return true, err
-}
-
-// haveGone takes the IDs of tasks, and the keys of networks. A network that another stack has joined stays.
-func (st *status) haveGone(keys []string) (bool, error) {
-	left := map[string]bool{}
-	for _, survey := range st.Up {
-		for id := range survey.Containers {
-			left[id] = true
-		}
-		for _, name := range survey.Networks {
-			left[networkKey(name)] = true
-		}
-	}
-	for _, s := range st.State.Services {
-		for _, attachment := range s.Current.Spec.TaskTemplate.Networks {
-			delete(left, networkKey(attachment.Target))
-		}
-	}
-	for _, key := range keys {
-		if trouble := st.Troubles[key]; left[key] && trouble != nil && trouble.Count >= maxTries {
-			return true, fmt.Errorf("%s cannot be removed, though the coordinator keeps trying: %s", key, trouble.Last)
-		}
-	}
-	return !slices.ContainsFunc(keys, func(key string) bool { return left[key] }), nil
 }

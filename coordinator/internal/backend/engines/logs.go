@@ -8,6 +8,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/engines/reconciler"
 	"github.com/swarmplace/swarmplace/internal/wire"
 )
 
@@ -16,14 +17,14 @@ func (b *Backend) Logs(ctx context.Context, name string, options backend.LogOpti
 	// after has, for each task that has been read, the time of its last line.
 	after, warned := map[string]time.Time{}, map[string]bool{}
 	return b.watch(ctx, func(v view) (done bool, _ error) {
-		s, names := v.State.Services[name], v.hostNames()
+		s, names := v.State.Services[name], v.HostNames()
 		if s == nil {
 			return true, backend.NoSuchService(name)
 		}
 		var lines []backend.LogLine
 		more := false
 		for _, slot := range s.Slots {
-			for _, t := range slot.tasks() {
+			for _, t := range slot.Tasks() {
 				query := wire.LogQuery{TaskID: t.ID, After: options.Since, Tail: options.Tail}
 				if last, begun := after[t.ID]; begun {
 					query.After, query.Tail = last, -1
@@ -64,5 +65,5 @@ func (b *Backend) Logs(ctx context.Context, name string, options backend.LogOpti
 func (b *Backend) readLogs(ctx context.Context, hostID string, query wire.LogQuery) (wire.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return agentapi.Post[wire.Result](ctx, b.agent, logsPath, logsRequest{hostID, query})
+	return agentapi.Post[wire.Result](ctx, b.agent, reconciler.LogsPath, reconciler.LogsRequest{HostID: hostID, Query: query})
 }

@@ -1,4 +1,10 @@
-// Package swarm reads a Docker Swarm and steers its services.
+// Package swarm is the backend for a Docker Swarm. Its files are grouped by name:
+//
+//   - state and inventory read the Swarm, and api_* hold the calls that need more than Docker's client gives.
+//   - deploy_* take a request through resolve, prepare, apply and await.
+//   - steer* connect one service to package [steering], which chooses the writes.
+//   - lock* share the cluster between commands, and sweep* clear up after those that died.
+//   - history, homes and records are what swarmplace stores in Swarm configs.
 package swarm
 
 import (

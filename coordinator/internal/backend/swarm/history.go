@@ -98,8 +98,8 @@ func (s *State) asDeployed(spec api.ServiceSpec) api.ServiceSpec {
 
 // recordPrevious saves the running stack as the version to roll back to, if the deployment changes it.
 func (d *Deployment) recordPrevious(ctx context.Context) error {
-	isNews := slices.ContainsFunc(d.changes, func(c *change) bool { return c.current == nil || c.edited })
-	if d.scaling || !isNews && len(d.pruned) == 0 {
+	isNews := slices.ContainsFunc(d.changes, func(c *applied) bool { return c.isNewVersion })
+	if d.request.Scale != nil || !isNews && len(d.pruned) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -133,9 +133,9 @@ func (d *Deployment) recordPrevious(ctx context.Context) error {
 func (d *Deployment) recordSent(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 	defer cancel()
-	byStack := map[string][]*change{}
+	byStack := map[string][]*applied{}
 	for _, c := range d.changes {
-		if stack := servicespec.Stack(c.spec.Labels); c.sent && stack != "" {
+		if stack := servicespec.Stack(c.spec.Labels); c.isSent() && stack != "" {
 			byStack[stack] = append(byStack[stack], c)
 		}
 	}
@@ -154,11 +154,11 @@ func (d *Deployment) recordSent(ctx context.Context) {
 	}
 }
 
-func (d *Deployment) sentRecord(c *change, last lastDeploy) lastDeploy {
+func (d *Deployment) sentRecord(c *applied, last lastDeploy) lastDeploy {
 	if last.ServiceID != c.serviceID {
 		last = lastDeploy{ServiceID: c.serviceID}
 	}
-	if !d.scaling || last.Version == "" {
+	if d.request.Scale == nil || last.Version == "" {
 		last.Version = d.state.versionOf(c.spec)
 	}
 	if !c.scaledByOthers {
@@ -168,7 +168,7 @@ func (d *Deployment) sentRecord(c *change, last lastDeploy) lastDeploy {
 		if c.login.changed {
 			last.LoginAt = c.sentAt
 		}
-		last.Login = d.loginDigest(c)
+		last.Login = d.loginDigest(&c.change)
 	}
 	return last
 }

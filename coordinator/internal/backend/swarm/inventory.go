@@ -16,7 +16,8 @@ import (
 
 // Inventory translates the state into the planner's terms.
 func (s *State) Inventory() backend.Inventory {
-	inventory := backend.Inventory{Nodes: s.modelNodes(), StackOf: map[string]string{}, Barred: map[string]string{}, Held: map[string]bool{}}
+	inventory := backend.Inventory{StackOf: map[string]string{}, Barred: map[string]string{}, Held: map[string]bool{}}
+	inventory.Nodes = s.modelNodes()
 	s.diagnose(&inventory)
 	inventory.Decisions, inventory.DecisionsError = decisionsRecord.Read(s.configs)
 	s.readRecords(&inventory)

@@ -31,7 +31,7 @@ type Lock struct {
 	unfinished map[string]bool
 }
 
-// Holder names this holding of the lock, for [Backend.NewSweeper].
+// Holder names this holding of the lock, for [Backend.Sweeper].
 func (l *Lock) Holder() string { return l.lease.Holder }
 
 func (b *Backend) contender(operation string) *lease.Contender {
@@ -69,7 +69,7 @@ func (l *Lock) giveUp(ctx context.Context) error {
 		l.lease.Abandon()
 		return nil
 	}
-	return l.Release(ctx)
+	return l.Unlock(ctx)
 }
 
 func (l *Lock) setUnfinished(service string, isUnfinished bool) {
@@ -80,13 +80,13 @@ func (l *Lock) setUnfinished(service string, isUnfinished bool) {
 	}
 }
 
-// releaseTimeout bounds the clearing up that goes on after the caller has gone.
-const releaseTimeout = 20 * time.Second
+// unlockTimeout bounds the clearing up that goes on after the caller has gone.
+const unlockTimeout = 20 * time.Second
 
-// Release clears up and gives the lock back, even if ctx has ended. If it cannot
+// Unlock clears up and gives the lock back, even if ctx has ended. If it cannot
 // clear up, it leaves its share to expire, so that the next holder will.
-func (l *Lock) Release(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+func (l *Lock) Unlock(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), unlockTimeout)
 	defer cancel()
 	if unfinished := maps.Clone(l.unfinished); len(unfinished) > 0 {
 		if err := l.finish(ctx, func(service string) bool { return unfinished[service] }); err != nil {

@@ -62,13 +62,13 @@ func (s *State) readRecords(inventory *backend.Inventory) {
 }
 
 // recordSamples adds each service that the deployment sent to those that gmm and hybrid learn from.
-func (d *Deployment) recordSamples(ctx context.Context, plan placement.Plan) {
+func (d *Deployment) recordSamples(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	err := samplesRecord.Update(ctx, d.backend.docker, func(samples *[]sample) {
 		for _, c := range d.changes {
-			if c.sent {
-				*samples = append(*samples, sample{Demand: metrics.Usage(backend.PlanOf(&plan, c.spec.Name).Demand.Resources), Require: c.model.Require})
+			if c.isSent() {
+				*samples = append(*samples, sample{Demand: metrics.Usage(c.planned.Demand.Resources), Require: c.model.Require})
 			}
 		}
 		*samples = (*samples)[max(0, len(*samples)-maxSamples):]

@@ -19,7 +19,7 @@ import (
 const stopPatience = swarmrules.DefaultStopGrace + 2*time.Second
 
 // awaitRoom waits for the tasks that this deployment has stopped to free the reservations and ports that c is about to need.
-func (d *Deployment) awaitRoom(ctx context.Context, c *change, earlier []*change) error {
+func (d *Deployment) awaitRoom(ctx context.Context, c *applied, earlier []*applied) error {
 	takesRoom := func(spec *api.ServiceSpec) bool {
 		model, _ := servicespec.Model(*spec, nil) // its labels are not needed
 		return model.Reserved.NanoCPUs+model.Reserved.MemoryBytes > 0 || len(model.Reserved.Generic)+len(model.HostPorts) > 0

@@ -11,6 +11,7 @@ import (
 	api "github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
 
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/lease"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/steering"
 )
@@ -27,8 +28,8 @@ type Sweeper struct {
 	labelsCheckedAt time.Time
 }
 
-// NewSweeper returns a sweeper that does not wait for the lease of deadHolder, if one is named.
-func (b *Backend) NewSweeper(deadHolder string) *Sweeper {
+// Sweeper returns a sweeper that does not wait for the lease of deadHolder, if one is named.
+func (b *Backend) Sweeper(deadHolder string) backend.Sweeper {
 	contender := b.contender("sweep")
 	contender.Dead = deadHolder
 	return &Sweeper{backend: b, contender: contender}
@@ -59,7 +60,7 @@ func (s *Sweeper) Sweep(ctx context.Context, thorough bool) (again bool, err err
 		return false, errors.Join(err, lock.giveUp(ctx))
 	}
 	_, err = lock.deriveLabels(ctx, requirementsOf(state.services), state.nodes)
-	return false, errors.Join(err, lock.Release(ctx))
+	return false, errors.Join(err, lock.Unlock(ctx))
 }
 
 // isDue reports whether there is something to mend. It takes no lock, so that a sweep of a sound cluster writes nothing.

@@ -1,0 +1,148 @@
+package reconciler
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/docker/go-connections/nat"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
+	"github.com/moby/moby/api/types/swarm"
+
+	"github.com/swarmplace/swarmplace/internal/servicespec"
+	"github.com/swarmplace/swarmplace/internal/wire"
+)
+
+// Check fails if no container can be made of the version.
+func (v *Version) Check() error {
+	_, err := runOf(v, 1, &Task{}, &host{}, nil)
+	return err
+}
+
+// runOf makes of a task what Swarm's own executor would.
+func runOf(v *Version, slot int, t *Task, h *host, blobs map[string][]byte) (*wire.Run, error) {
+	spec := servicespec.Clone(&v.Spec)
+	template := &spec.TaskTemplate
+	c := template.ContainerSpec
+	run := &wire.Run{TaskID: t.ID, Name: fmt.Sprintf("%s.%d.%s", spec.Name, slot, t.ID), Login: string(blobs[v.Login])}
+	if err := expandTemplates(&spec, run.Name, slot, t, h); err != nil {
+		return nil, err
+	}
+	run.Config = container.Config{
+		Image: c.Image, Entrypoint: c.Command, Cmd: c.Args, Env: c.Env, WorkingDir: c.Dir, User: c.User, Hostname: c.Hostname,
+		Tty: c.TTY, OpenStdin: c.OpenStdin, StopSignal: c.StopSignal, Healthcheck: c.Healthcheck, Labels: map[string]string{},
+	}
+	maps.Copy(run.Config.Labels, c.Labels)
+	run.Config.Labels[wire.ServiceLabel], run.Config.Labels[wire.SlotLabel] = spec.Name, strconv.Itoa(slot)
+	if c.StopGracePeriod != nil {
+		run.Config.StopTimeout = new(int(c.StopGracePeriod.Seconds()))
+	}
+	run.HostConfig = hostConfigOf(&spec)
+	for _, attachment := range template.Networks {
+		joined := wire.Attachment{Name: attachment.Target}
+		if container.NetworkMode(attachment.Target).IsUserDefined() {
+			joined.Endpoint = network.EndpointSettings{Aliases: append(attachment.Aliases, spec.Name, "tasks."+spec.Name), DriverOpts: attachment.DriverOpts}
+		}
+		if options, isOurs := v.Networks[attachment.Target]; isOurs {
+			joined.Create = &options
+		}
+		run.Networks = append(run.Networks, joined)
+	}
+	return run, cmp.Or(publish(run, spec.EndpointSpec), addFiles(run, v, blobs))
+}
+
+func hostConfigOf(spec *swarm.ServiceSpec) container.HostConfig {
+	template, c := &spec.TaskTemplate, spec.TaskTemplate.ContainerSpec
+	config := container.HostConfig{
+		Mounts: c.Mounts, GroupAdd: c.Groups, Init: c.Init, ReadonlyRootfs: c.ReadOnly, Sysctls: c.Sysctls, Isolation: c.Isolation,
+		CapAdd: c.CapabilityAdd, CapDrop: c.CapabilityDrop, OomScoreAdj: int(c.OomScoreAdj), RestartPolicy: restartPolicyOf(spec),
+	}
+	config.Ulimits = c.Ulimits
+	for _, line := range c.Hosts {
+		// Swarm keeps these as lines of a hosts file.
+		if words := strings.Fields(line); len(words) > 1 {
+			config.ExtraHosts = append(config.ExtraHosts, words[1]+":"+words[0])
+		}
+	}
+	if dns := c.DNSConfig; dns != nil {
+		config.DNS, config.DNSSearch, config.DNSOptions = dns.Nameservers, dns.Search, dns.Options
+	}
+	if c.Privileges != nil && c.Privileges.NoNewPrivileges {
+		config.SecurityOpt = []string{"no-new-privileges"}
+	}
+	if driver := template.LogDriver; driver != nil {
+		config.LogConfig = container.LogConfig{Type: driver.Name, Config: driver.Options}
+	}
+	if resources := template.Resources; resources != nil && resources.Limits != nil {
+		config.NanoCPUs, config.Memory = resources.Limits.NanoCPUs, resources.Limits.MemoryBytes
+		if resources.Limits.Pids > 0 {
+			config.PidsLimit = &resources.Limits.Pids
+		}
+	}
+	return config
+}
+
+// restartPolicyOf leaves restarts to the engine, so that they need no agent.
+func restartPolicyOf(spec *swarm.ServiceSpec) container.RestartPolicy {
+	switch {
+	case servicespec.RestartsAlways(spec):
+		return container.RestartPolicy{Name: container.RestartPolicyUnlessStopped}
+	case servicespec.NeverRestarts(spec):
+		return container.RestartPolicy{Name: container.RestartPolicyDisabled}
+	}
+	tries := cmp.Or(spec.TaskTemplate.RestartPolicy.MaxAttempts, new(uint64))
+	return container.RestartPolicy{Name: container.RestartPolicyOnFailure, MaximumRetryCount: int(*tries)}
+}
+
+// publish takes a port's name, where that is an address, as the one to listen on. Swarm's type has no other place for it.
+func publish(run *wire.Run, endpoint *swarm.EndpointSpec) error {
+	if endpoint == nil {
+		return nil
+	}
+	run.Config.ExposedPorts, run.HostConfig.PortBindings = network.PortSet{}, network.PortMap{}
+	for _, published := range endpoint.Ports {
+		named, err := nat.NewPort(servicespec.Protocol(published), fmt.Sprint(published.TargetPort))
+		if err != nil {
+			return err
+		}
+		port, err := network.ParsePort(string(named))
+		if err != nil {
+			return err
+		}
+		var binding network.PortBinding
+		if binding.HostIP, _ = netip.ParseAddr(published.Name); published.PublishedPort != 0 {
+			binding.HostPort = fmt.Sprint(published.PublishedPort)
+		}
+		run.Config.ExposedPorts[port], run.HostConfig.PortBindings[port] = struct{}{}, append(run.HostConfig.PortBindings[port], binding)
+	}
+	return nil
+}
+
+func addFiles(run *wire.Run, v *Version, blobs map[string][]byte) (err error) {
+	add := func(folder, digest string, target swarm.SecretReferenceFileTarget) {
+		file := wire.File{Path: target.Name, Data: blobs[digest], Mode: uint32(target.Mode)}
+		if !path.IsAbs(file.Path) {
+			file.Path = path.Join(folder, file.Path)
+		}
+		var uidErr, gidErr error
+		file.UID, uidErr = strconv.Atoi(cmp.Or(target.UID, "0"))
+		file.GID, gidErr = strconv.Atoi(cmp.Or(target.GID, "0"))
+		if run.Files = append(run.Files, file); uidErr != nil || gidErr != nil {
+			err = fmt.Errorf("the uid and gid of %s must be numbers", file.Path)
+		}
+	}
+	c := v.Spec.TaskTemplate.ContainerSpec
+	for _, secret := range c.Secrets {
+		add("/run/secrets", v.Secrets[secret.SecretName], *secret.File)
+	}
+	for _, config := range slices.DeleteFunc(slices.Clone(c.Configs), func(c *swarm.ConfigReference) bool { return c.File == nil }) {
+		add("/", v.Configs[config.ConfigName], swarm.SecretReferenceFileTarget(*config.File))
+	}
+	return err
+}

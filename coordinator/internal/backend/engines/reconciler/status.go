@@ -1,0 +1,163 @@
+package reconciler
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/swarm"
+
+	"github.com/swarmplace/swarmplace/internal/servicespec"
+	"github.com/swarmplace/swarmplace/internal/wire"
+)
+
+// Status is the wanted state, without its blobs, beside what the hosts were last seen to have.
+type Status struct {
+	Version int    `json:"version"`
+	State   *State `json:"state"`
+	// Up has the hosts that answer, by ID.
+	Up map[string]*wire.Survey `json:"up"`
+	// Failures is keyed by task ID.
+	Failures map[string]*failure `json:"troubles"`
+	// Starting says that the reconciler has not yet heard what the hosts hold.
+	Starting bool `json:"starting"`
+	// Fault says why nothing may be changed.
+	Fault    string   `json:"fault"`
+	Warnings []string `json:"warnings"`
+	Locked   bool     `json:"locked"`
+}
+
+// failure is what has gone wrong with a task since it last ran well.
+type failure struct {
+	Count int    `json:"count"`
+	Last  string `json:"last"`
+	at    time.Time
+}
+
+// phase is how a task is doing, in Swarm's words where it has one.
+type phase string
+
+const (
+	pending   phase = "pending"
+	preparing phase = "preparing"
+	starting  phase = "starting"
+	running   phase = "running"
+	complete  phase = "complete"
+	failed    phase = "failed"
+	stopped   phase = "shutdown"
+	// unknown is that of a task whose host does not answer.
+	unknown phase = "unknown"
+)
+
+// condition is a task's phase, with the container's figures and the reason for a bad one.
+type condition struct {
+	wire.ContainerState
+	phase  phase
+	reason string
+}
+
+func (st *Status) conditionOf(t *Task) condition {
+	if t == nil {
+		return condition{phase: pending}
+	}
+	var c condition
+	survey, exists := st.Up[t.HostID], false
+	if survey != nil {
+		c.ContainerState, exists = survey.Containers[t.ID]
+	}
+	if failure := st.Failures[t.ID]; failure != nil {
+		c.reason = failure.Last
+	}
+	switch {
+	case t.Ended && t.ExitCode == 0:
+		c.phase, c.reason = complete, ""
+	case t.Ended:
+		c.phase, c.reason = failed, fmt.Sprintf("it exited with code %d, and its restart policy allows no more tries", t.ExitCode)
+	case survey == nil:
+		c.phase, c.reason = unknown, "its host does not answer"
+	case t.Stopped && c.State != container.StateRunning:
+		c.phase = stopped
+	case !exists || c.State == container.StateCreated || t.Resuming && c.State == container.StateExited:
+		c.phase = preparing
+	case c.State != container.StateRunning && c.State != container.StatePaused:
+		c.phase, c.reason = failed, c.lastExit()
+	case c.Health == container.Unhealthy:
+		c.phase, c.reason = failed, unhealthy
+	case c.Health == container.Starting:
+		c.phase = starting
+	default:
+		c.phase, c.reason = running, ""
+	}
+	return c
+}
+
+const unhealthy = "unhealthy container: it fails its health check"
+
+func (c *condition) lastExit() string {
+	if c.OutOfMemory {
+		return "it was killed for want of memory"
+	}
+	return fmt.Sprintf("it exited with code %d", c.ExitCode)
+}
+
+// isReady reports whether a task has run for so long, or has done its work.
+func (c *condition) isReady(settle time.Duration) bool {
+	return c.phase == complete || c.phase == running && c.Up >= settle
+}
+
+// awaited returns the service that s may not start before, if there is one. One that cannot run for lack of a host holds up nothing.
+func (st *Status) awaited(s *Service) string {
+	for _, dependency := range s.Current.DependsOn {
+		other := st.State.Services[dependency.Service]
+		if other != nil && slices.ContainsFunc(other.Slots, func(slot *Slot) bool {
+			c := st.conditionOf(slot.Task)
+			isDone := c.phase == complete || c.phase == running && !dependency.Completes
+			return st.takesTasks(slot.HostID) && (!other.IsSettled(slot) || !isDone)
+		}) {
+			return dependency.Service
+		}
+	}
+	return ""
+}
+
+func (st *Status) takesTasks(hostID string) bool {
+	return st.Up[hostID] != nil && st.State.Hosts[hostID] != nil && !st.State.Hosts[hostID].Drained
+}
+
+func (st *Status) nodes() (nodes []swarm.Node) {
+	for _, id := range slices.Sorted(maps.Keys(st.State.Hosts)) {
+		h := st.State.Hosts[id]
+		node := swarm.Node{ID: id, Description: h.Description, Status: swarm.NodeStatus{Addr: h.Address, State: swarm.NodeStateDown}}
+		if node.Spec.Labels = h.Labels; h.Drained {
+			node.Spec.Availability = swarm.NodeAvailabilityDrain
+		}
+		if st.Up[id] != nil {
+			node.Status.State = swarm.NodeStateReady
+		}
+		nodes = append(nodes, node)
+	}
+	return nodes
+}
+
+// HostNames is keyed by ID.
+func (st *Status) HostNames() map[string]string { return servicespec.NameNodes(st.nodes()) }
+
+// HostID is empty if no host has the name.
+func (st *Status) HostID(name string) string {
+	for id, known := range st.HostNames() {
+		if known == name {
+			return id
+		}
+	}
+	return ""
+}
+
+// Spec returns a copy of a running service's, or nil.
+func (st *Status) Spec(name string) *swarm.ServiceSpec {
+	if s := st.State.Services[name]; s != nil {
+		return new(servicespec.Clone(&s.Current.Spec))
+	}
+	return nil
+}

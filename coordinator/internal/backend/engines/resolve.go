@@ -1,0 +1,250 @@
+package engines
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/distribution/reference"
+	"github.com/moby/moby/api/types/swarm"
+	"github.com/moby/moby/client"
+
+	"github.com/swarmplace/swarmplace/compose"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/engines/reconciler"
+	"github.com/swarmplace/swarmplace/coordinator/internal/diff"
+	"github.com/swarmplace/swarmplace/internal/badinput"
+	"github.com/swarmplace/swarmplace/internal/servicespec"
+	"github.com/swarmplace/swarmplace/placement"
+)
+
+// target is a request, resolved into the versions that it wants.
+type target struct {
+	view
+	request  backend.Request
+	wanted   []reconciler.Version
+	warnings []string
+	// blobs is keyed by digest, and logins by service.
+	blobs  map[string][]byte
+	logins map[string]string
+}
+
+func (t *target) warn(warning string) {
+	if warning != "" && !slices.Contains(t.warnings, warning) {
+		t.warnings = append(t.warnings, warning)
+	}
+}
+
+// Resolve implements [backend.View].
+func (v view) Resolve(ctx context.Context, request backend.Request) (_ backend.Target, stack diff.Stack, err error) {
+	t := &target{view: v, request: request, blobs: map[string][]byte{}, logins: map[string]string{}}
+	if t.wanted, err = t.versions(ctx); err != nil {
+		return nil, stack, err
+	}
+	stack = diff.Stack{Name: request.StackName(), Prune: request.Prune}
+	for _, version := range t.wanted {
+		model, err := servicespec.PlainModel(version.Spec)
+		if err != nil {
+			return nil, stack, badinput.Errorf("service %s: %w", version.Spec.Name, err)
+		}
+		service := diff.Service{Model: model}
+		if current := v.State.Services[model.Name]; current != nil {
+			service = t.beside(model, version, current)
+		}
+		stack.Services = append(stack.Services, service)
+	}
+	return t, stack, nil
+}
+
+func (t *target) beside(model placement.Service, version reconciler.Version, current *reconciler.Service) diff.Service {
+	model.LocalData = model.LocalData || current.ImageVolume
+	if host := t.ExcuseStranded(&model, current); host != "" {
+		t.warn(fmt.Sprintf("%s waits for %s, which is down or drained, and is not started elsewhere", model.Name, t.HostNames()[host]))
+	}
+	service := diff.Service{Model: model, Wanted: fieldsOf(version), Running: fieldsOf(current.Current)}
+	service.Retry = slices.ContainsFunc(current.Slots, (*reconciler.Slot).HasFailedForGood)
+	if version.Revision != current.Current.Revision || current.Rollout == reconciler.Paused {
+		service.AtLeast = placement.Replaced
+	}
+	return service
+}
+
+// fieldsOf adds to a spec's fields what a Swarm keeps apart from the spec, or does not have.
+func fieldsOf(v reconciler.Version) servicespec.Fields {
+	fields := servicespec.FieldsOf(&v.Spec)
+	fields["TaskTemplate.ContainerSpec.Secrets"] = fmt.Sprint(v.Secrets)
+	fields["TaskTemplate.ContainerSpec.Configs"] = fmt.Sprint(v.Configs)
+	fields[servicespec.LoginField], fields["depends_on"] = v.Login, fmt.Sprint(v.DependsOn)
+	return fields
+}
+
+// versions returns what the request wants each service to be, in name order.
+func (t *target) versions(ctx context.Context) (versions []reconciler.Version, err error) {
+	switch request := t.request; {
+	case request.Rollback != "":
+		if versions = t.State.Previous[request.Rollback]; len(versions) == 0 {
+			return nil, backend.NoEarlierVersion(request.Rollback)
+		}
+		return versions, nil
+	case request.Scale != nil:
+		scaled, err := backend.Scaled(request.Scale, t.Spec)
+		if err != nil {
+			return nil, err
+		}
+		for _, spec := range scaled.Services {
+			v := t.State.Services[spec.Name].Current
+			v.Spec = spec
+			versions = append(versions, v)
+		}
+		return versions, nil
+	}
+	stack := t.request.Stack
+	t.warnings = stack.PlainWarnings()
+	if err := checkOrder(stack); err != nil {
+		return nil, badinput.Mark(err)
+	}
+	if err := t.request.Images.LookUp(ctx, stack.Services, t.Spec); err != nil {
+		return nil, err
+	}
+	for i := range stack.Services {
+		v, err := t.versionOf(servicespec.Clone(&stack.Services[i]))
+		if err != nil {
+			return nil, badinput.Errorf("service %s: %w", stack.Services[i].Name, err)
+		}
+		versions = append(versions, v)
+	}
+	return versions, nil
+}
+
+func (t *target) versionOf(spec swarm.ServiceSpec) (v reconciler.Version, err error) {
+	stack, template := t.request.Stack, &spec.TaskTemplate
+	template.Placement = cmp.Or(template.Placement, &swarm.Placement{})
+	if spec.Mode.Replicated != nil {
+		spec.Mode.Replicated.Replicas = new(servicespec.Replicas(&spec))
+	}
+	v = reconciler.Version{DependsOn: stack.DependsOn[spec.Name], Secrets: map[string]string{}, Configs: map[string]string{}, Networks: map[string]client.NetworkCreateOptions{}}
+	current := t.Spec(spec.Name)
+	if servicespec.IsJob(&spec) {
+		return v, errors.New("plain engines have no job modes; drop the mode, and set restart_policy's condition to on-failure or none")
+	}
+	if current != nil && registryOf(current) == registryOf(&spec) {
+		v.Login = t.State.Services[spec.Name].Current.Login
+	}
+	login, err := t.request.Images.Login(servicespec.Image(template))
+	if err != nil {
+		return v, err
+	} else if login != "" {
+		v.Login, t.logins[spec.Name] = t.blob([]byte(login)), login
+	}
+	t.warn(t.request.Images.Pin(&spec, current))
+	if err := t.addFiles(&v, template.ContainerSpec); err != nil {
+		return v, err
+	}
+	for _, attachment := range template.Networks {
+		if options, isOurs := stack.Networks[attachment.Target]; isOurs {
+			if options.Attachable, options.Scope = false, ""; options.Driver == "overlay" {
+				options.Driver, options.Options = "bridge", nil
+			}
+			v.Networks[attachment.Target] = options
+		}
+	}
+	t.warnOfIgnored(&spec)
+	v.Spec = spec
+	made := swarm.ServiceSpec{TaskTemplate: *template, EndpointSpec: spec.EndpointSpec}
+	made.TaskTemplate.Placement = nil
+	v.Revision = servicespec.Digest([]map[string]string{servicespec.FieldsOf(&made), v.Secrets, v.Configs})
+	return v, v.Check()
+}
+
+func registryOf(spec *swarm.ServiceSpec) string {
+	image := servicespec.Image(&spec.TaskTemplate)
+	if named, err := reference.ParseNormalizedNamed(image); err == nil {
+		return reference.Domain(named)
+	}
+	return image
+}
+
+func (t *target) blob(data []byte) string {
+	digest := servicespec.Digest(data)
+	t.blobs[digest] = data
+	return digest
+}
+
+func (t *target) addFiles(v *reconciler.Version, c *swarm.ContainerSpec) error {
+	const remedy = "is external, or has a driver or a template, which plain engines cannot provide; give it a file"
+	for _, reference := range c.Secrets {
+		i := slices.IndexFunc(t.request.Stack.Secrets, func(s swarm.SecretSpec) bool {
+			return s.Name == reference.SecretName && s.Driver == nil && s.Templating == nil
+		})
+		if i < 0 {
+			return fmt.Errorf("the secret %s %s", reference.SecretName, remedy)
+		}
+		v.Secrets[reference.SecretName] = t.blob(t.request.Stack.Secrets[i].Data)
+	}
+	for _, reference := range c.Configs {
+		i := slices.IndexFunc(t.request.Stack.Configs, func(s swarm.ConfigSpec) bool { return s.Name == reference.ConfigName && s.Templating == nil })
+		if i < 0 {
+			return fmt.Errorf("the config %s %s", reference.ConfigName, remedy)
+		}
+		v.Configs[reference.ConfigName] = t.blob(t.request.Stack.Configs[i].Data)
+	}
+	return nil
+}
+
+func (t *target) warnOfIgnored(spec *swarm.ServiceSpec) {
+	var ignored []string
+	note := func(key string, isSet bool) {
+		if isSet {
+			ignored = append(ignored, key)
+		}
+	}
+	template := &spec.TaskTemplate
+	policy := cmp.Or(template.RestartPolicy, &swarm.RestartPolicy{})
+	note("restart_policy.delay", policy.Delay != nil)
+	note("restart_policy.window", policy.Window != nil)
+	note("restart_policy.max_attempts", policy.MaxAttempts != nil && *policy.MaxAttempts > 0 && servicespec.RestartsAlways(spec))
+	note("update_config.max_failure_ratio", spec.UpdateConfig != nil && spec.UpdateConfig.MaxFailureRatio > 0)
+	note("credential_spec", template.ContainerSpec.Privileges != nil && template.ContainerSpec.Privileges.CredentialSpec != nil)
+	if len(ignored) > 0 {
+		t.warn(fmt.Sprintf("%s: ignored on plain engines: %s", spec.Name, strings.Join(ignored, ", ")))
+	}
+	if resources := template.Resources; resources != nil && resources.Reservations != nil && len(resources.Reservations.GenericResources) > 0 {
+		t.warn(spec.Name + ": generic resources are counted, but no device is handed to the container")
+	}
+}
+
+// checkOrder refuses a depends_on that could never be met.
+func checkOrder(stack *compose.Stack) error {
+	cleared := map[string]bool{}
+	var visit func(path []string) error
+	visit = func(path []string) error {
+		name := path[len(path)-1]
+		if slices.Index(path, name) < len(path)-1 {
+			return fmt.Errorf("depends_on goes round in a circle: %s; drop one", strings.Join(path, ", "))
+		}
+		for _, dependency := range stack.DependsOn[name] {
+			i := slices.IndexFunc(stack.Services, func(s swarm.ServiceSpec) bool { return s.Name == dependency.Service })
+			switch {
+			case i < 0:
+				return fmt.Errorf("service %s depends on %s, which the stack does not have; add it, or drop it from depends_on", name, dependency.Service)
+			case dependency.Completes && servicespec.RestartsAlways(&stack.Services[i]):
+				return fmt.Errorf("service %s waits for %s to complete, which always restarts; give that `restart: on-failure`", name, dependency.Service)
+			case !cleared[dependency.Service]:
+				if err := visit(append(slices.Clip(path), dependency.Service)); err != nil {
+					return err
+				}
+			}
+		}
+		cleared[name] = true
+		return nil
+	}
+	for _, spec := range stack.Services {
+		if err := visit([]string{spec.Name}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/moby/moby/client"
+
+	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend/engines"
+	"github.com/swarmplace/swarmplace/internal/keys"
+)
+
+// Host is the machine that doctor runs on.
+type Host struct {
+	Docker client.APIClient
+	Agent  agentapi.Location
+	// Port is the agents'.
+	Port int
+	// Cluster examines the cluster.
+	Cluster func(context.Context) ([]Finding, error)
+}
+
+// engineTimeout turns an engine that hangs into a finding.
+const engineTimeout = 25 * time.Second
+
+// Examine checks the engine, this host's keys and agent if the engine is on it, and then the cluster.
+func (h Host) Examine(ctx context.Context) []Finding {
+	engine, isWorker := h.examineEngine(ctx)
+	f := findings{engine}
+	if host := h.Agent.DockerHost; h.Agent.Address == "" && runtime.GOOS == "linux" && (host == "" || strings.HasPrefix(host, "unix://")) {
+		own, dir := h.examineAgent(ctx), filepath.Dir(h.Agent.OperatorKeyPath)
+		// An agent that runs with no key here has its own, as the global service does.
+		if _, err := os.Stat(filepath.Join(dir, keys.AgentFile)); own.Severity != OK || !errors.Is(err, fs.ErrNotExist) {
+			f = append(f, examineKeyFiles(dir, isWorker)...)
+		}
+		f = append(f, own)
+	}
+	if engine.Severity == Fault {
+		return f
+	}
+	more, err := h.Cluster(ctx)
+	f = append(f, more...)
+	if isWorker || errors.Is(err, engines.ErrNotCoordinator) {
+		f.add("cluster", OK, "this host is a worker; doctor on a manager, or the coordinator, checks the cluster", "")
+	} else if err != nil {
+		f.add("cluster", Fault, err.Error(), "do as that says, and run doctor again")
+	}
+	return f
+}
+
+func (h Host) examineEngine(ctx context.Context) (_ Finding, isWorker bool) {
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	// Negotiation fails for an API older than the client speaks.
+	ping, err := h.Docker.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
+	var engine client.SystemInfoResult
+	if err == nil {
+		engine, err = h.Docker.Info(ctx, client.InfoOptions{})
+	}
+	if err != nil {
+		return Finding{"engine", Fault, err.Error(), "start Docker 19.03 or later, join the docker group, or check DOCKER_HOST and --context"}, false
+	}
+	message := fmt.Sprintf("Docker %s, API %s", engine.Info.ServerVersion, ping.APIVersion)
+	return Finding{"engine", OK, message, ""}, engine.Info.Swarm.NodeID != "" && !engine.Info.Swarm.ControlAvailable
+}
+
+func examineKeyFiles(dir string, isWorker bool) (f findings) {
+	agentPath, operatorPath := filepath.Join(dir, keys.AgentFile), filepath.Join(dir, keys.OperatorFile)
+	for _, path := range []string{agentPath, operatorPath} {
+		if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o077 != 0 {
+			f.add("keys", Fault, path+" is open to other users", "run `chmod 600 "+path+"`")
+		}
+	}
+	shared, err := keys.LoadAgent(agentPath)
+	operator, operatorErr := keys.LoadOperator(operatorPath)
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		f.add("keys", Warning, "the keys' content was not checked", "run doctor as root")
+	case errors.Is(err, fs.ErrNotExist):
+		f.add("keys", Warning, "there is no "+agentPath, "copy it from another host, or run `swarmplace init` on the first")
+	case err != nil:
+		f.add("keys", Fault, err.Error(), "copy agent.key from another host")
+	case errors.Is(operatorErr, fs.ErrNotExist) || errors.Is(operatorErr, fs.ErrPermission):
+	case operatorErr != nil || !shared.Trusts(operator[0]):
+		f.add("keys", Fault, operatorPath+" is damaged, or does not belong with agent.key", "copy both from the host where `swarmplace init` was run")
+	case isWorker:
+		f.add("keys", Warning, "a worker has operator.key", "remove "+operatorPath+", once a manager has a copy")
+	}
+	if shared.Rotation != "" {
+		f.add("keys", Warning, "a rotation is under way", fmt.Sprintf("once every host has these keys, run `swarmplace rotate %s`", shared.NextStep()))
+	}
+	f.otherwise("keys", "the keys in "+dir+" are sound and private")
+	return f
+}
+
+func (h Host) examineAgent(ctx context.Context) Finding {
+	agent := agentapi.OnSocket(cmp.Or(h.Agent.Socket, agentapi.DefaultSocket))
+	defer agent.Close()
+	runs, err := agent.Health(ctx)
+	switch {
+	case err == nil:
+		return Finding{"agent", OK, "this host's agent is measuring", ""}
+	case runs:
+		return Finding{"agent", Warning, "this host's agent: " + err.Error(), "see `journalctl -u swarmplace`"}
+	}
+	listener, busy := new(net.ListenConfig).Listen(ctx, "tcp", ":"+strconv.Itoa(h.Port))
+	if busy != nil {
+		return Finding{"ports", Fault, fmt.Sprintf("%v, and its port is taken: %v", err, busy), "stop what listens there, or give every agent another `port`"}
+	}
+	defer listener.Close()
+	return Finding{"agent", Warning, err.Error(), "run `systemctl start swarmplace`"}
+}

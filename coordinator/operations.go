@@ -1,0 +1,81 @@
+package coordinator
+
+import (
+	"context"
+
+	"github.com/swarmplace/swarmplace/compose"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/internal/badinput"
+	"github.com/swarmplace/swarmplace/placement"
+)
+
+// Plan returns what [Coordinator.Deploy] would do. It writes nothing.
+func (c *Coordinator) Plan(ctx context.Context, stack *compose.Stack, options Options) (Result, error) {
+	return c.executor.Deploy(ctx, "plan", backend.Request{Stack: stack, DryRun: true}, options)
+}
+
+// Deploy plans the stack, applies the plan, and waits until the stack runs. A
+// plan that does not fit is returned without an error, and none of it is applied.
+// If ctx ends, every service has its own spec again before Deploy returns.
+func (c *Coordinator) Deploy(ctx context.Context, stack *compose.Stack, options Options) (Result, error) {
+	return c.executor.Deploy(ctx, "deploy "+stack.Name, backend.Request{Stack: stack}, options)
+}
+
+// Rollback deploys the version of a stack before its last change, whatever has moved since.
+func (c *Coordinator) Rollback(ctx context.Context, stack string, options Options) (Result, error) {
+	if stack == "" {
+		return Result{}, backend.NoEarlierVersion(`""`)
+	}
+	return c.executor.Deploy(ctx, "rollback "+stack, backend.Request{Rollback: stack}, options)
+}
+
+// Scale sets the replica counts of services, by name, and places the new replicas.
+func (c *Coordinator) Scale(ctx context.Context, replicas map[string]uint64, options Options) (Result, error) {
+	if len(replicas) == 0 {
+		return Result{}, badinput.Errorf("name a service to scale")
+	}
+	return c.executor.Deploy(ctx, "scale", backend.Request{Scale: replicas}, options)
+}
+
+// Remove deletes a stack, as docker stack rm does, and waits until it is gone.
+// It reports whether there was such a stack.
+func (c *Coordinator) Remove(ctx context.Context, stack string) (found bool, err error) {
+	return c.executor.Remove(ctx, stack)
+}
+
+// Move rebalances the cluster, or drains a node. It stops at the first move that
+// fails, since the later ones may count on it. A drain that would leave something
+// behind is returned without an error, as a plan that does not fit, and nothing is moved.
+func (c *Coordinator) Move(ctx context.Context, options MoveOptions) (MoveResult, error) {
+	return c.executor.Move(ctx, options)
+}
+
+// Activate lets a node take tasks again.
+func (c *Coordinator) Activate(ctx context.Context, node string) error {
+	return c.executor.Activate(ctx, node)
+}
+
+// Adopt makes node the home of a service's volumes, and of every service that
+// shares one, and returns their names. Swarm then starts them there. Unless
+// force is set, it refuses a node whose agent does not see the volumes.
+func (c *Coordinator) Adopt(ctx context.Context, service, node string, force bool) (adopted []string, err error) {
+	return c.executor.Adopt(ctx, service, node, force)
+}
+
+// SetDefaultStrategy sets the strategy for every plan on this cluster that names none.
+func (c *Coordinator) SetDefaultStrategy(ctx context.Context, strategy placement.Strategy) error {
+	return c.executor.SetStrategy(ctx, strategy)
+}
+
+// Release removes what swarmplace has added to a stack or, with no name, to the whole Swarm,
+// without restarting a task. It returns a pin for each service that is no longer held.
+func (c *Coordinator) Release(ctx context.Context, stack string) (unheld []Pin, err error) {
+	return c.executor.Release(ctx, stack)
+}
+
+// Sweep clears up after operations that died, if any have. It waits until each
+// holder of the lock has shown that it lives, or is known to be dead. With deadHolder,
+// from [Config.Guard], it deals with that holder at once, and keeps trying.
+func (c *Coordinator) Sweep(ctx context.Context, deadHolder string) error {
+	return c.executor.Sweep(ctx, deadHolder)
+}

@@ -1,5 +1,0 @@
-//go:build !unix
-
-package coordinator
-
-func shareGroup(_, _ string) {}
