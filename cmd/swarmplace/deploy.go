@@ -3,7 +3,10 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	dockercli "github.com/docker/cli/cli/command"
 	"github.com/docker/cli/cli/config"
@@ -145,4 +148,85 @@ func (a *app) removeCommand() *cobra.Command {
 		}
 		return errors.Join(errs...)
 	})
+}
+
+func (a *app) planCommand() *cobra.Command {
+	var flags deployFlags
+	command := &cobra.Command{
+		Use:   "plan FILE [STACK]",
+		Short: "Show what deploy would do, and why, without changing anything",
+		Example: `  swarmplace plan stack.yml --explain
+  swarmplace plan stack.yml --cluster cluster.yml`,
+		RunE: func(command *cobra.Command, args []string) error {
+			stack, err := a.loadDeployable(flags.stack, args)
+			if err != nil {
+				return err
+			}
+			ctx, cancel := flags.timeout.bound(command.Context())
+			defer cancel()
+			a.readLogins(&flags)
+			a.quiet = false
+			return a.connected(ctx, flags.source, func(c *coordinator.Coordinator) error {
+				result, err := c.Plan(ctx, stack, flags.options)
+				if err != nil {
+					return err
+				}
+				a.showPlan(&flags, result)
+				return a.conclude(&flags, result, nil)
+			})
+		},
+	}
+	flags.register(command)
+	flags.source.register(command)
+	command.Flags().BoolVar(&flags.options.Explain, "explain", false, "give each node's score for each service, or the rule that rules it out")
+	return command
+}
+
+func (a *app) rollbackCommand() *cobra.Command {
+	var flags deployFlags
+	command := &cobra.Command{
+		Use:   "rollback STACK",
+		Short: "Return a stack to the version before its last change",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			return a.carryOut(command.Context(), &flags, func(ctx context.Context, c *coordinator.Coordinator) (coordinator.Result, error) {
+				return c.Rollback(ctx, args[0], flags.options)
+			})
+		},
+	}
+	flags.registerChange(command)
+	flags.registerPrune(command)
+	flags.source.registerLive(command)
+	return command
+}
+
+func (a *app) scaleCommand() *cobra.Command {
+	var flags deployFlags
+	replicas := map[string]uint64{}
+	command := &cobra.Command{
+		Use:   "scale SERVICE=REPLICAS...",
+		Short: "Set services' replica counts, placing the new replicas",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New("name a service and its count, as in `swarmplace scale shop_web=4`")
+			}
+			for _, arg := range args {
+				name, number, _ := strings.Cut(arg, "=")
+				count, err := strconv.ParseUint(number, 10, 31)
+				if _, twice := replicas[name]; err != nil || name == "" || twice {
+					return fmt.Errorf("%q is not SERVICE=REPLICAS with a whole number, or names a service a second time", arg)
+				}
+				replicas[name] = count
+			}
+			return nil
+		},
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.carryOut(command.Context(), &flags, func(ctx context.Context, c *coordinator.Coordinator) (coordinator.Result, error) {
+				return c.Scale(ctx, replicas, flags.options)
+			})
+		},
+	}
+	flags.registerChange(command)
+	flags.source.registerLive(command)
+	return command
 }

@@ -5,14 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/moby/moby/api/types/registry"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/coordinator/internal/images"
 	"github.com/swarmplace/swarmplace/internal/history"
+	"github.com/swarmplace/swarmplace/internal/wire"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -97,4 +101,104 @@ func (o *Observer) Describe(ctx context.Context, cluster *Cluster, wanted []plac
 		cluster.correctData(&wanted[i])
 	}
 	cluster.Warnings = slices.Concat(cluster.Warnings, o.sizeImages(ctx, cluster, wanted, strategy), o.checkBinds(ctx, cluster, wanted))
+}
+
+// imageSize is what was found out about one image.
+type imageSize struct {
+	bytes int64
+	err   error
+}
+
+// sizeImages gives each wanted service its image's size, from a node that has
+// the image. Failing that it asks the registry, if the strategy has a use for the answer.
+func (o *Observer) sizeImages(ctx context.Context, cluster *Cluster, wanted []placement.Service, strategy placement.Strategy) (warnings []string) {
+	if o.imageSizes == nil {
+		o.imageSizes = map[string]imageSize{}
+	}
+	for i := range wanted {
+		service := &wanted[i]
+		if service.ImageBytes = cluster.imageBytes(service.Image); service.ImageBytes > 0 || cluster.inventory.File != "" {
+			continue
+		}
+		if name := cmp.Or(service.Strategy, strategy, cluster.Snapshot.Strategy); name != "sa-pso" && name != "hybrid" {
+			continue
+		}
+		size, asked := o.imageSizes[service.Image]
+		if !asked {
+			platform := v1.Platform{OS: "linux", Architecture: "amd64"}
+			if len(service.Platforms) > 0 {
+				platform = v1.Platform{OS: service.Platforms[0].OS, Architecture: cmp.Or(service.Platforms[0].Architecture, "arm")}
+			}
+			size.bytes, size.err = images.Size(ctx, service.Image, platform, o.isInsecureRegistry)
+			o.imageSizes[service.Image] = size
+		}
+		service.ImageBytes = size.bytes
+		if warning := fmt.Sprintf("the size of %s is a guess, as its registry did not give one: %v", service.Image, size.err); size.err != nil && !slices.Contains(warnings, warning) {
+			warnings = append(warnings, warning)
+		}
+	}
+	return warnings
+}
+
+// imageBytes returns the size of an image that some node holds, or zero.
+func (c *Cluster) imageBytes(image string) int64 { return c.imageSizes[placement.ImageKey(image)] }
+
+// isInsecureRegistry reports whether the engine is set to reach a registry without TLS.
+func (o *Observer) isInsecureRegistry(host string) bool {
+	return o.Registries != nil && o.Registries.IndexConfigs[host] != nil && !o.Registries.IndexConfigs[host].Secure
+}
+
+// checkBinds asks the nodes which sources of the services' bind mounts they lack.
+func (o *Observer) checkBinds(ctx context.Context, cluster *Cluster, wanted []placement.Service) (warnings []string) {
+	var order wire.Orders
+	for i := range wanted {
+		if !wanted[i].Mode.IsGlobal() {
+			order.Paths = append(order.Paths, wanted[i].Binds...)
+		}
+	}
+	nodes := cluster.Snapshot.Nodes
+	for _, node := range nodes {
+		if !node.Stale {
+			order.NodeIDs = append(order.NodeIDs, node.ID)
+		}
+	}
+	order.Paths = slices.Compact(slices.Sorted(slices.Values(order.Paths)))
+	if len(order.Paths) == 0 || len(order.NodeIDs) == 0 || cluster.inventory.File != "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, agentapi.Timeout)
+	defer cancel()
+	answers, err := o.Agent.Send(ctx, order)
+	if err != nil {
+		return []string{"the sources of bind mounts were not checked: " + err.Error()}
+	}
+	for i := range nodes {
+		answer := answers[nodes[i].ID]
+		if nodes[i].MissingPaths = answer.Missing; answer.Unreachable != "" {
+			warnings = append(warnings, fmt.Sprintf("the sources of bind mounts were not checked on %s: %s", nodes[i].Name, answer.Unreachable))
+		}
+	}
+	return warnings
+}
+
+// correctData brings what a service's spec suggests of its data into line with its real mounts.
+func (c *Cluster) correctData(service *placement.Service) {
+	service.LocalData = service.LocalData || c.hasImageVolume[service.Name]
+	service.Volumes = slices.DeleteFunc(slices.Clone(service.Volumes), func(volume string) bool { return c.remoteVolumes[volume] })
+}
+
+// keepLocalVolumes takes a volume for local if it is on any node, or is mounted on one whose volumes are unknown.
+func (c *Cluster) keepLocalVolumes() {
+	isUnknown := map[string]bool{}
+	for _, node := range c.Snapshot.Nodes {
+		isUnknown[node.Name] = node.VolumesUnknown
+		for _, volume := range node.Volumes {
+			delete(c.remoteVolumes, volume)
+		}
+	}
+	for _, service := range c.Snapshot.Services {
+		if slices.ContainsFunc(service.Running, func(replica placement.Replica) bool { return isUnknown[replica.Node] }) {
+			maps.DeleteFunc(c.remoteVolumes, func(volume string, _ bool) bool { return slices.Contains(service.Volumes, volume) })
+		}
+	}
 }

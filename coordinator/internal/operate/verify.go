@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/coordinator/internal/diff"
+	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
+	"github.com/swarmplace/swarmplace/internal/swarmrules/spread"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -93,4 +97,110 @@ func (e *Executor) planLaterMoves(ctx context.Context, view backend.View, d plan
 		p.steps = []step{&moveReplicas{cluster: &cluster, moves: moves, areIndependent: true}}
 	}
 	return p, err
+}
+
+// repairs returns the moves that take drifted replicas to their planned nodes, where
+// the drift does harm. Any other drift is not worth a restart.
+func repairs(ctx context.Context, c *observe.Cluster, result Result, drifted []string, options Options) ([]autopilot.Decision, error) {
+	statuses, err := placement.Survey(c.Snapshot, options.Placement)
+	if err != nil {
+		return nil, err
+	}
+	headroom := map[string]float64{}
+	for _, status := range statuses {
+		headroom[status.Node] = status.HeadroomPercent
+	}
+	// A rebalance knows which replicas break a rule, and has them go first.
+	breakers := map[string]bool{}
+	mending, err := placement.Rebalance(ctx, c.Snapshot, placement.MoveRequest{Allow: func(move placement.Move, cause placement.Cause) bool {
+		return cause == placement.CauseRule && slices.Contains(drifted, move.Service)
+	}}, options.Placement)
+	for _, step := range mending.Steps {
+		breakers[step.Service] = true
+	}
+	var moves []autopilot.Decision
+	for i := range c.Snapshot.Services {
+		service := &c.Snapshot.Services[i]
+		isMovable := service.Mode == placement.Replicated && service.Movable != placement.NeverMove && !service.OneShot
+		if !slices.Contains(drifted, service.Name) || !isMovable || c.Inventory().Barred[service.Name] != "" {
+			continue
+		}
+		planned := diff.Change{Model: *service}.In(result.Plan)
+		for n, move := range movesBack(c, service, planned) {
+			isElsewhere := func(replica placement.Replica) bool { return replica.Node != move.From }
+			if headroom[move.From] < 0 && !service.KeepsData() && !c.Snapshot.Plain {
+				move.To = reachable(service, planned, move, headroom)
+			}
+			harm := ""
+			switch {
+			case service.KeepsData() && result.Review.Services[service.Name].Restarts == 0:
+				continue
+			case service.KeepsData():
+				harm = "away from its data"
+			case breakers[service.Name]:
+				harm = "where it breaks a rule"
+			case n == 0 && len(planned.Nodes) > 1 && !slices.ContainsFunc(service.Running, isElsewhere):
+				harm = "with all the others"
+			case headroom[move.From] < 0 && headroom[move.To]-share(c.Node(move.To), planned.Demand) > headroom[move.From]:
+				harm = "which is over its ceiling"
+			case options.Replan:
+				harm = "against the new plan"
+			default:
+				continue
+			}
+			moves = append(moves, deployMove(move, fmt.Sprintf("Swarm put a replica of %s on %s, %s", service.Name, move.From, harm)))
+			headroom[move.From] += share(c.Node(move.From), planned.Demand)
+			headroom[move.To] -= share(c.Node(move.To), planned.Demand)
+		}
+	}
+	return moves, err
+}
+
+// movesBack pairs the replicas that are off the plan with the planned nodes that lack one and can take it.
+func movesBack(c *observe.Cluster, service *placement.Service, planned *placement.ServicePlan) (moves []placement.Move) {
+	owed := map[string]int{}
+	for _, count := range planned.Nodes {
+		owed[count.Node] = count.Replicas
+	}
+	var strays []string
+	for _, replica := range service.Running {
+		if owed[replica.Node]--; owed[replica.Node] < 0 {
+			strays = append(strays, replica.Node)
+		}
+	}
+	allowed, _ := placement.Eligible(c.Snapshot.Nodes, service) // the planner has accepted the service
+	for _, count := range planned.Nodes {
+		for ; owed[count.Node] > 0 && len(strays) > 0 && slices.Contains(allowed, count.Node); owed[count.Node]-- {
+			moves, strays = append(moves, placement.Move{Service: service.Name, From: strays[0], To: count.Node}), strays[1:]
+		}
+	}
+	return moves
+}
+
+// reachable returns a move's destination if Swarm can be steered there, and otherwise the roomiest planned node where it can.
+func reachable(service *placement.Service, planned *placement.ServicePlan, move placement.Move, headroom map[string]float64) string {
+	have := map[string]int{}
+	for _, replica := range service.Running {
+		have[replica.Node]++
+	}
+	var nodes []string
+	for _, count := range planned.Nodes {
+		if count.Node != move.From && spread.CanMove(have[move.From], have[count.Node], len(service.Running)) {
+			nodes = append(nodes, count.Node)
+		}
+	}
+	if len(nodes) == 0 || slices.Contains(nodes, move.To) {
+		return move.To
+	}
+	return slices.MaxFunc(nodes, func(a, b string) int { return cmp.Compare(headroom[a], headroom[b]) })
+}
+
+// share returns the points of a node's load that one replica makes up, on the resource of which it takes the most.
+func share(node *placement.Node, demand placement.Demand) (percent float64) {
+	for _, r := range placement.AllResources() {
+		if capacity := node.Capacity.Get(r); capacity > 0 {
+			percent = max(percent, 100*float64(demand.Get(r))/float64(capacity))
+		}
+	}
+	return percent
 }

@@ -2,13 +2,21 @@
 package file
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"strings"
+
+	"github.com/distribution/reference"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/coordinator/internal/diff"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
 	"github.com/swarmplace/swarmplace/internal/badinput"
 	"github.com/swarmplace/swarmplace/internal/clusterfile"
+	"github.com/swarmplace/swarmplace/internal/labels"
+	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -62,4 +70,82 @@ func (b *Backend) Inventory() backend.Inventory {
 		}
 	}
 	return inventory
+}
+
+// Resolve implements [backend.View]. What a live cluster would learn from its registry and its history comes from the file.
+func (b *Backend) Resolve(_ context.Context, request backend.Request) (backend.Target, diff.Stack, error) {
+	if request.Stack == nil {
+		return nil, diff.Stack{}, errNotLive
+	}
+	models, err := request.Stack.Wanted()
+	if err != nil {
+		return nil, diff.Stack{}, badinput.Mark(err)
+	}
+	stack, warnings := diff.Stack{Name: request.Stack.Name, Prune: request.Prune}, request.Stack.Warnings
+	if b.snapshot.Plain {
+		warnings = request.Stack.PlainWarnings()
+		for i, spec := range request.Stack.Services {
+			models[i], _ = servicespec.PlainModel(spec) // its labels have been accepted
+		}
+	}
+	running := map[string]placement.Service{}
+	for _, service := range b.snapshot.Services {
+		running[service.Name] = service
+	}
+	for _, model := range models {
+		wanted := diff.Service{Model: model}
+		if before, runs := running[model.Name]; runs {
+			wanted = beside(model, before)
+		}
+		stack.Services = append(stack.Services, wanted)
+	}
+	return target(warnings), stack, nil
+}
+
+func beside(wanted, running placement.Service) diff.Service {
+	wanted.History = running.History
+	if running.Image = cmp.Or(running.Image, wanted.Image); sameImage(running.Image, wanted.Image) {
+		wanted.Image, wanted.Platforms = running.Image, running.Platforms
+		// The image may declare a volume of its own.
+		wanted.LocalData = wanted.LocalData || running.LocalData && slices.Equal(wanted.Binds, running.Binds)
+	}
+	return diff.Service{Model: wanted, Wanted: fieldsOf(wanted), Running: fieldsOf(running)}
+}
+
+// fieldsOf returns as much of a spec as a cluster file holds.
+func fieldsOf(s placement.Service) servicespec.Fields {
+	return servicespec.Fields{
+		"TaskTemplate.ContainerSpec.Image":    s.Image,
+		"TaskTemplate.ContainerSpec.Mounts":   fmt.Sprint(s.Volumes, s.Binds),
+		"TaskTemplate.Resources.Reservations": fmt.Sprint(s.Reserved.NanoCPUs, s.Reserved.MemoryBytes, s.Reserved.Generic),
+		"TaskTemplate.Resources.Limits":       fmt.Sprint(s.Limit.NanoCPUs, s.Limit.MemoryBytes),
+		servicespec.PlacementFields:           fmt.Sprint(s.Constraints, s.Spread, s.MaxPerNode),
+		"EndpointSpec.Ports":                  fmt.Sprint(s.HostPorts),
+		"UpdateConfig.Order":                  fmt.Sprint(s.StartFirst),
+		"Mode.Replicated":                     fmt.Sprint(s.Replicas),
+		"Labels":                              fmt.Sprint(labels.Of(s)),
+	}
+}
+
+// sameImage compares a running image, which may be pinned to a digest, with a wanted one.
+func sameImage(running, wanted string) bool {
+	if !strings.Contains(wanted, "@") {
+		running, _, _ = strings.Cut(running, "@")
+	}
+	return withTag(running) == withTag(wanted)
+}
+
+func withTag(image string) string {
+	if named, err := reference.ParseNormalizedNamed(image); err == nil {
+		return reference.TagNameOnly(named).String()
+	}
+	return image
+}
+
+// target is the warnings about a stack.
+type target []string
+
+// Prepare implements [backend.Target]. There is no deployment, since there is no lock to apply one under.
+func (t target) Prepare(_ context.Context, d diff.Diff, _ placement.Plan) (backend.Deployment, backend.Summary, error) {
+	return nil, backend.Summary{Diff: d, Warnings: t, Writes: true}, nil
 }

@@ -3,7 +3,7 @@
 //   - state and inventory read the Swarm, and api_* hold the calls that need more than Docker's client gives.
 //   - deploy_* take a request through resolve, prepare, apply and await.
 //   - steer* connect one service to package [steering], which chooses the writes.
-//   - lock* share the cluster between commands, and sweep* clear up after those that died.
+//   - lock shares the cluster between commands, and sweep* clear up after those that died.
 //   - history, homes and records are what swarmplace stores in Swarm configs.
 package swarm
 

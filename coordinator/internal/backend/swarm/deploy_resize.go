@@ -2,6 +2,8 @@ package swarm
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	api "github.com/moby/moby/api/types/swarm"
 
@@ -97,4 +99,39 @@ func (s *steered) dropHandles(ctx context.Context, service *api.Service, tasks s
 		s.spec = steering.WithoutHandles(s.spec)
 	}
 	return false, nil
+}
+
+// stopPatience outlasts the time that a task gets to stop.
+const stopPatience = swarmrules.DefaultStopGrace + 2*time.Second
+
+// awaitRoom waits for the tasks that this deployment has stopped to free the reservations and ports that c is about to need.
+func (d *Deployment) awaitRoom(ctx context.Context, c *applied, earlier []*applied) error {
+	takesRoom := func(spec *api.ServiceSpec) bool {
+		model, _ := servicespec.Model(*spec, nil) // its labels are not needed
+		return model.Reserved.NanoCPUs+model.Reserved.MemoryBytes > 0 || len(model.Reserved.Generic)+len(model.HostPorts) > 0
+	}
+	leaving := slices.Clone(d.pruned)
+	for _, other := range earlier {
+		if other.current != nil && (other.method == byShrinking || other.method == byRolling && other.differs.Under("TaskTemplate.Resources")) {
+			leaving = append(leaving, other.current)
+		}
+	}
+	leaving = slices.DeleteFunc(leaving, func(service *api.Service) bool { return !takesRoom(&service.Spec) })
+	if c.method != byGrowing || len(leaving) == 0 || !takesRoom(&c.spec) {
+		return nil
+	}
+	isInTheWay := func(task api.Task) bool {
+		isStopped := task.DesiredState == api.TaskStateRemove || task.DesiredState == api.TaskStateShutdown
+		return isStopped && !swarmrules.HasEnded(&task) && c.afterWrite[task.NodeID] > 0 &&
+			slices.ContainsFunc(leaving, func(service *api.Service) bool { return service.ID == task.ServiceID })
+	}
+	for started := time.Now(); time.Since(started) < stopPatience; {
+		if err := pause(ctx, awaitInterval); err != nil {
+			return err
+		}
+		if tasks, err := d.backend.listTasks(ctx); err != nil || !slices.ContainsFunc(tasks, isInTheWay) {
+			return err
+		}
+	}
+	return nil
 }

@@ -69,3 +69,57 @@ func (o Output) TasksJSON(tasks []coordinator.Task) error {
 		Tasks   []taskJSON `json:"tasks"`
 	}{jsonVersion, entries})
 }
+
+// Data writes where each service's local data is.
+func (o Output) Data(list []coordinator.Data) {
+	meaning := map[coordinator.DataState]cell{
+		coordinator.DataHeld:   {"held to its node", green},
+		coordinator.DataKept:   {"kept for the next deploy", faint},
+		coordinator.DataUnheld: {"unheld: Swarm may restart it elsewhere", yellow},
+	}
+	rows := [][]cell{plain("SERVICE", "NODE", "VOLUMES", "STATE")}
+	for _, d := range list {
+		row := plain(d.Service, cmp.Or(strings.Join(d.Nodes, ","), "-"), cmp.Or(strings.Join(d.Volumes, ","), "-"))
+		rows = append(rows, append(row, meaning[d.State]))
+	}
+	o.table(rows)
+}
+
+type dataJSON struct {
+	Service string   `json:"service"`
+	Nodes   []string `json:"nodes"`
+	Volumes []string `json:"volumes"`
+	State   string   `json:"state"`
+}
+
+// DataJSON is [Output.Data] as JSON.
+func (o Output) DataJSON(list []coordinator.Data) error {
+	entries := []dataJSON{}
+	for _, d := range list {
+		entries = append(entries, dataJSON{d.Service, append([]string{}, d.Nodes...), append([]string{}, d.Volumes...), string(d.State)})
+	}
+	return o.json(struct {
+		Version int        `json:"version"`
+		Data    []dataJSON `json:"data"`
+	}{jsonVersion, entries})
+}
+
+// Findings writes each with its remedy beneath it.
+func (o Output) Findings(findings []coordinator.Finding) {
+	var rows [][]cell
+	for _, f := range findings {
+		tint := map[coordinator.Severity]colour{coordinator.OK: green, coordinator.Warning: yellow, coordinator.Fault: red}[f.Severity]
+		if rows = append(rows, []cell{{string(f.Severity), tint}, {text: f.Check}, {text: f.Message}}); f.Remedy != "" {
+			rows = append(rows, plain("", "", "-> "+f.Remedy))
+		}
+	}
+	o.table(rows)
+}
+
+// FindingsJSON is [Output.Findings] as JSON.
+func (o Output) FindingsJSON(findings []coordinator.Finding) error {
+	return o.json(struct {
+		Version  int                   `json:"version"`
+		Findings []coordinator.Finding `json:"findings"`
+	}{jsonVersion, findings})
+}

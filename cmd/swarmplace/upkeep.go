@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/swarmplace/swarmplace/agent"
+	"github.com/swarmplace/swarmplace/coordinator"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	var (
+		as      format
+		options coordinator.DoctorOptions
+		limit   timeout
+	)
+	command := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this host and the cluster, and say what to do about each fault",
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			ctx, cancel := limit.bound(command.Context())
+			defer cancel()
+			findings := a.examine(ctx, options)
+			if as == formatJSON {
+				if err := a.out.FindingsJSON(findings); err != nil {
+					return err
+				}
+			} else {
+				a.out.Findings(findings)
+			}
+			if slices.ContainsFunc(findings, func(f coordinator.Finding) bool { return f.Severity == coordinator.Fault }) {
+				return errors.New("there are faults; each is listed with its remedy")
+			}
+			return nil
+		},
+	}
+	as.register(command)
+	limit.register(command)
+	command.Flags().BoolVar(&options.Fix, "fix", false, "clear what interrupted operations have left")
+	command.Flags().IntVar(&options.Port, "port", agent.DefaultPort, "the agents' port")
+	return command
+}
+
+func (a *app) examine(ctx context.Context, options coordinator.DoctorOptions) []coordinator.Finding {
+	config, err := a.liveConfig()
+	if err != nil {
+		return []coordinator.Finding{{Check: "engine", Severity: coordinator.Fault, Message: err.Error(), Remedy: "do as that says"}}
+	}
+	defer config.Docker.Close()
+	return coordinator.Doctor(ctx, config, options)
+}
+
+func (a *app) sweepCommand() *cobra.Command {
+	var deadHolder string
+	command := &cobra.Command{
+		Use:   "sweep",
+		Short: "Clear up after an interrupted operation",
+		Long: `Give the service that an interrupted operation was steering its own spec and
+its full count, replace any task that it left pending, and remove its labels
+from the nodes. Managers' agents, and the next deploy, do this by themselves.`,
+		Args: cobra.NoArgs,
+	}
+	command.Flags().StringVar(&deadHolder, "dead-holder", "", "")
+	_ = command.Flags().MarkHidden("dead-holder")
+	return a.changes(command, func(ctx context.Context, c *coordinator.Coordinator, _ []string) error {
+		return c.Sweep(ctx, deadHolder)
+	})
+}
+
+func (a *app) releaseCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "release [STACK]",
+		Short: "Remove every trace of swarmplace from a stack, or the Swarm, and restart nothing",
+		Args: func(command *cobra.Command, args []string) error {
+			if slices.Contains(args, "") {
+				return errors.New("the stack's name is empty; leave it out to release the whole Swarm")
+			}
+			return cobra.MaximumNArgs(1)(command, args)
+		},
+	}
+	return a.changes(command, func(ctx context.Context, c *coordinator.Coordinator, args []string) error {
+		unheld, err := c.Release(ctx, strings.Join(args, ""))
+		if len(unheld) > 0 {
+			a.err.Line("Nothing keeps these services with their data now. Add each constraint to its stack file, and deploy that:")
+		}
+		for _, pin := range unheld {
+			a.out.Line("# %s, which has %s on %s", pin.Service, strings.Join(pin.Volumes, ", "), pin.Node)
+			a.out.Line("deploy:")
+			a.out.Line("  placement:")
+			a.out.Line("    constraints: [%q]", pin.Constraint)
+		}
+		return err
+	})
+}
