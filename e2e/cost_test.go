@@ -34,9 +34,10 @@ func BenchmarkAWorkerWithFiftyContainers(b *testing.B) {
 		time.Sleep(time.Minute)
 	}
 	b.ReportMetric(100*(cpuTime()-before).Seconds()/time.Since(began).Seconds(), "%core")
-	for field, unit := range map[string]string{"VmHWM": "MiB-peak", "VmRSS": "MiB-resident", "RssAnon": "MiB-anonymous"} {
+	// The proportional size divides each shared page among the processes that map it.
+	for field, unit := range map[string]string{"Pss": "MiB-proportional", "Anonymous": "MiB-anonymous"} {
 		var kibibytes float64
-		_, err := fmt.Sscanf(c.on("big", fmt.Sprintf("grep %s /proc/%d/status", field, agent.PID)), field+": %f", &kibibytes)
+		_, err := fmt.Sscanf(c.on("big", fmt.Sprintf("grep ^%s: /proc/%d/smaps_rollup", field, agent.PID)), field+": %f", &kibibytes)
 		must(b, err)
 		b.ReportMetric(kibibytes/1024, unit)
 	}
