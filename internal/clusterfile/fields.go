@@ -36,7 +36,11 @@ func (r record) sizes() placement.Sizes {
 }
 
 func resources(sizes placement.Sizes) placement.Resources {
-	var amounts placement.Resources
+	return overridden(placement.Resources{}, sizes)
+}
+
+// overridden replaces those of amounts that sizes gives.
+func overridden(amounts placement.Resources, sizes placement.Sizes) placement.Resources {
 	for r, amount := range sizes {
 		amounts.Set(r, amount)
 	}
@@ -50,13 +54,10 @@ func (v value) history() *placement.History {
 	fields := v.record("mean", "deviation", "peak", "borrowed")
 	amounts := func(v value) placement.Resources { return resources(v.record(resourceKeys...).sizes()) }
 	h := &placement.History{Mean: amounts(fields.get("mean").required()), Deviation: amounts(fields.get("deviation")), Borrowed: fields.get("borrowed").boolean()}
-	peak := fields.get("peak").record(resourceKeys...).sizes()
 	for _, r := range placement.AllResources() {
-		if _, given := peak[r]; !given {
-			peak[r] = h.Mean.Get(r) + 2*h.Deviation.Get(r)
-		}
+		h.Peak.Set(r, h.Mean.Get(r)+2*h.Deviation.Get(r))
 	}
-	h.Peak = resources(peak)
+	h.Peak = overridden(h.Peak, fields.get("peak").record(resourceKeys...).sizes())
 	return h
 }
 

@@ -62,9 +62,7 @@ func readCluster(root value) placement.Snapshot {
 		c.Samples = append(c.Samples, readSample(sample))
 	}
 	for i, given := range c.givenUse {
-		for r, amount := range given {
-			c.Nodes[i].Used.Set(r, amount)
-		}
+		c.Nodes[i].Used = overridden(c.Nodes[i].Used, given)
 	}
 	return c.Snapshot
 }
@@ -139,10 +137,7 @@ func readCapacity(node *placement.Node, fields record) {
 			given.failf("is zero; give the node's real size, or set availability: drain to keep it empty")
 		}
 	}
-	reservable := node.Capacity
-	for r, amount := range fields.get("reservable").record("cpus", "memory").sizes() {
-		reservable.Set(r, amount)
-	}
+	reservable := overridden(node.Capacity, fields.get("reservable").record("cpus", "memory").sizes())
 	node.Reservable = reservation(reservable, fields.get("generic"))
 }
 
@@ -240,10 +235,7 @@ func (c *cluster) readReplicas(service *placement.Service, fields record) []plac
 			break
 		}
 	}
-	settledUse := assumedUse(service)
-	for r, amount := range fields.get("used").record(resourceKeys...).sizes() {
-		settledUse.Set(r, amount)
-	}
+	settledUse := overridden(assumedUse(service), fields.get("used").record(resourceKeys...).sizes())
 	startingUse := resources(fields.get("starting_used").record(resourceKeys...).sizes())
 	if fields.file.err != nil {
 		return nil
@@ -272,11 +264,7 @@ func (c *cluster) readReplicas(service *placement.Service, fields record) []plac
 
 // assumedUse is what a replica counts as using where the file gives no figure.
 func assumedUse(service *placement.Service) placement.Resources {
-	use := placement.Resources{NanoCPUs: service.Reserved.NanoCPUs, MemoryBytes: service.Reserved.MemoryBytes}
-	for r, amount := range service.Demand {
-		use.Set(r, amount)
-	}
-	return use
+	return overridden(reserved(service.Reserved), service.Demand)
 }
 
 // addUse saturates, so that an absurd sum is refused as too large rather than as negative.

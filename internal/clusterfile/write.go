@@ -195,7 +195,7 @@ var cpuAndMemory = placement.Resources{NanoCPUs: 1, MemoryBytes: 1}
 func describeNode(node *placement.Node, inUse placement.Resources) nodeEntry {
 	entry := nodeEntry{
 		Name: node.Name, ID: node.ID, Hostname: node.Hostname, Address: node.Address,
-		Role: "worker", Availability: node.Availability.String(), State: "ready", Platform: node.Platform.String(),
+		Role: node.Role(), Availability: node.Availability.String(), State: "ready", Platform: node.Platform.String(),
 		Labels: node.Labels, EngineLabels: node.EngineLabels, Plugins: describePlugins(node.Plugins),
 		Capacity:   describeAmounts(node.Capacity, cpuAndMemory),
 		Reservable: describeAmounts(reserved(node.Reservable), cpuAndMemory),
@@ -205,9 +205,6 @@ func describeNode(node *placement.Node, inUse placement.Resources) nodeEntry {
 	}
 	if entry.Outside = describeHistory(node.Outside); node.Sustained != nil {
 		entry.Sustained = new(describeAmounts(*node.Sustained, cpuAndMemory))
-	}
-	if node.Manager {
-		entry.Role = "manager"
 	}
 	if node.Down {
 		entry.State = "down"
