@@ -39,14 +39,7 @@ func Evacuate(ctx context.Context, snapshot Snapshot, node string, request MoveR
 
 // evacuate moves what it can off node n, the hardest to place first, and reports whether that was all.
 func (m *mover) evacuate(n int, s search) bool {
-	size := func(o *occupant) (share float64) {
-		for r, total := range m.board.Total {
-			if total > 0 {
-				share = max(share, o.needs[r]/total)
-			}
-		}
-		return share
-	}
+	size := func(o *occupant) float64 { return m.board.LargestShare(&o.needs) }
 	leaving := slices.SortedStableFunc(slices.Values(m.on[n]), func(a, b *occupant) int {
 		return cmp.Or(len(a.seat.Eligible.Nodes())-len(b.seat.Eligible.Nodes()), cmp.Compare(size(b), size(a)))
 	})

@@ -80,6 +80,7 @@ func newProblem(snapshot Snapshot, request Request, options Options) (*problem, 
 		p.nodeIndex[node.Name] = n
 	}
 	p.rules = newEligibility(p.nodes)
+	p.strategies = map[Strategy]strategy.Strategy{}
 
 	if err := p.pairServices(snapshot.Services, request.Services); err != nil {
 		return nil, err

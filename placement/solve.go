@@ -14,11 +14,9 @@ import (
 // since it alone can work around whatever the others have done.
 func (p *problem) solve(ctx context.Context) error {
 	batches := map[Strategy][]*board.Service{}
-	for i := range p.entries {
-		if s := &p.board.Services[i]; s.Pinned < len(s.At) {
-			name := p.strategyOf(&p.entries[i])
-			batches[name] = append(batches[name], s)
-		}
+	for _, s := range p.unsettled() {
+		name := p.strategyOf(&p.entries[s.Index])
+		batches[name] = append(batches[name], s)
 	}
 	order := slices.Sorted(maps.Keys(batches))
 	if i := slices.Index(order, Auto); i >= 0 {
@@ -45,9 +43,6 @@ func (p *problem) strategyOf(e *entry) Strategy {
 }
 
 func (p *problem) strategy(name Strategy) strategy.Strategy {
-	if p.strategies == nil {
-		p.strategies = map[Strategy]strategy.Strategy{}
-	}
 	if p.strategies[name] == nil {
 		p.strategies[name] = newStrategy(name, p.options)
 	}

@@ -1,5 +1,15 @@
 package board
 
+// LargestShare returns the highest fraction of the cluster's capacity that amounts takes of any resource.
+func (b *Board) LargestShare(amounts *Vector) (share float64) {
+	for r, total := range b.Total {
+		if total > 0 {
+			share = max(share, amounts[r]/total)
+		}
+	}
+	return share
+}
+
 // NodeClass returns CMR's class of node n: the resource of which it has the
 // most free, as a share of the cluster's capacity.
 func (b *Board) NodeClass(n int) int {

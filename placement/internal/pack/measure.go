@@ -174,13 +174,7 @@ func (m *model) usable() []int32 {
 			}
 		}
 	}
-	var nodes []int32
-	for n, is := range eligible {
-		if is {
-			nodes = append(nodes, int32(n))
-		}
-	}
-	return nodes
+	return board.NewNodeSet(len(eligible), func(n int) bool { return eligible[n] }).Nodes()
 }
 
 // lowerBound returns a number of nodes that any plan opens beyond those in use.

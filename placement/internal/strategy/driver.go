@@ -117,14 +117,6 @@ func Best(nodes []int, score func(n int) float64) int {
 // HardestFirst puts the services with the fewest nodes to choose from first,
 // and among those the largest, so that the small and free fill the gaps.
 func HardestFirst(b *board.Board, services []*board.Service) []*board.Service {
-	size := func(s *board.Service) (largest float64) {
-		for r, total := range b.Total {
-			if total > 0 {
-				largest = max(largest, s.Demand[r]/total)
-			}
-		}
-		return largest
-	}
 	type class struct {
 		nodes int
 		size  float64
@@ -132,7 +124,7 @@ func HardestFirst(b *board.Board, services []*board.Service) []*board.Service {
 	var classes []class
 	members := map[class][]*board.Service{}
 	for _, s := range services {
-		c := class{len(s.Eligible.Nodes()), size(s)}
+		c := class{len(s.Eligible.Nodes()), b.LargestShare(&s.Demand)}
 		if len(services) > maxExactlySorted {
 			fraction, exponent := math.Frexp(c.size)
 			c.size = math.Ldexp(math.Floor(4*fraction), exponent)
