@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"crypto/ed25519"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -107,8 +106,8 @@ func (r *receiver) open(nodeID string, conn *tls.Conn, raw net.Conn) error {
 	if nodeID == r.swarm.get().self.nodeID {
 		return fmt.Errorf("node %s is this manager, which reports for itself", nodeID)
 	}
-	key, ok := conn.ConnectionState().PeerCertificates[0].PublicKey.(ed25519.PublicKey)
-	if !ok {
+	key := peerKey(conn)
+	if key == nil {
 		return errors.New("the sender's key is not an Ed25519 key")
 	}
 	from, err := netip.ParseAddrPort(raw.RemoteAddr().String())

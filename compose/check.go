@@ -173,7 +173,7 @@ func (c *serviceCheck) policies() {
 	}
 	if update := c.spec.UpdateConfig; update != nil {
 		at := path{"deploy", "update_config"}
-		if c.spec.Mode.ReplicatedJob != nil || c.spec.Mode.GlobalJob != nil {
+		if servicespec.IsJob(&c.spec) {
 			c.refuse(at, "a job cannot have one; remove it")
 		}
 		c.oneOf(at.to("failure_action"), string(update.FailureAction), "pause", "continue", "rollback")

@@ -74,49 +74,42 @@ func Load(options Options) (*Stack, error) {
 	}
 	var asStack error
 	if !project.needsCompose() {
-		stack, err := build(project, project.load)
+		stack, isLoaded, err := build(project, project.load)
 		// Once Docker's loader has taken the files, Docker would deploy them as they are.
-		if err == nil || stack != nil {
-			return orError(stack, err)
+		if isLoaded {
+			return stack, err
 		}
 		asStack, project.warnings = err, project.readWarnings
 	}
-	stack, err := build(project, project.loadAsCompose)
-	if stack == nil && !project.looksLikeCompose() {
+	stack, isLoaded, err := build(project, project.loadAsCompose)
+	if !isLoaded && !project.looksLikeCompose() {
 		if asStack == nil {
 			project.interpolated = false
 			_, asStack = project.load()
 		}
 		err = cmp.Or(asStack, err)
 	}
-	return orError(stack, err)
+	return stack, err
 }
 
-func orError(stack *Stack, err error) (*Stack, error) {
-	if err != nil {
-		return nil, err
-	}
-	return stack, nil
-}
-
-// build returns a stack along with its error if load itself succeeded.
-func build(project *project, load func() (*types.Config, error)) (stack *Stack, err error) {
+// build also reports whether load itself succeeded.
+func build(project *project, load func() (*types.Config, error)) (stack *Stack, isLoaded bool, err error) {
 	stack = &Stack{project: project}
 	if stack.config, err = load(); err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	if stack.Name, err = project.stackName(project.options.Name); err != nil {
-		return stack, err
+		return nil, true, err
 	}
 	for _, step := range []func() error{stack.convertServices, stack.checkServices, stack.convertNetworks, stack.convertSecretsAndConfigs, stack.convertInline, stack.convertDependencies} {
 		if err := step(); err != nil {
-			return stack, err
+			return nil, true, err
 		}
 	}
 	project.warnOfUnsetVariables()
 	project.warnOfDroppedSettings(stack.config)
 	stack.Warnings = project.warnings
-	return stack, nil
+	return stack, true, nil
 }
 
 // Wanted returns the services to plan for, in the order of Services. It refuses

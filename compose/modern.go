@@ -1,6 +1,7 @@
 package compose
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -153,9 +154,7 @@ func (p *project) takeInlineContent(model *composetypes.Project, stack string) {
 		if object.Content == "" && object.Environment == "" {
 			return object
 		}
-		if object.Name == "" {
-			object.Name = stack + "_" + key
-		}
+		object.Name = cmp.Or(object.Name, stack+"_"+key)
 		if object.Environment != "" {
 			object.Content = p.environment[object.Environment]
 		}

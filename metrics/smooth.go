@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"time"
@@ -51,10 +52,7 @@ type duplex struct{ received, sent rate }
 func (d *duplex) observe(t traffic, now time.Time) (int64, error) {
 	received, receivedErr := d.received.observe(t.receivedBytes, now)
 	sent, sentErr := d.sent.observe(t.sentBytes, now)
-	if receivedErr != nil {
-		return 0, receivedErr
-	}
-	return 8 * max(received, sent), sentErr
+	return 8 * max(received, sent), cmp.Or(receivedErr, sentErr)
 }
 
 // level is an amount that rises at once and falls smoothly, because

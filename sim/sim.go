@@ -109,9 +109,7 @@ func Replay(ctx context.Context, cluster ReplayCluster, config Config) (*Report,
 	case !(min(cluster.LoadPercent, cluster.OverPercent) > 0 && max(cluster.LoadPercent, cluster.OverPercent) <= 100):
 		return nil, badinput.Errorf("the mean load and the threshold must be percentages from 1 to 100")
 	}
-	e, err := experiment.Replay(experiment.ReplaySetUp{
-		TracePath: config.TracePath, Nodes: cluster.Nodes, Sizes: cluster.Sizes, LoadPercent: cluster.LoadPercent, OverPercent: cluster.OverPercent,
-	})
+	e, err := experiment.Replay(experiment.ReplaySetUp(cluster), config.TracePath)
 	if err != nil {
 		return nil, badinput.Mark(err)
 	}

@@ -2,6 +2,7 @@
 package labels
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -114,10 +115,7 @@ func unknown(key string) error {
 	for _, hint := range hints {
 		name := hint.name
 		if hint.takesWord() {
-			if word == "" {
-				word = "NAME"
-			}
-			name += word
+			name += cmp.Or(word, "NAME")
 		}
 		names = append(names, name)
 		inUse = append(inUse, Prefix+name)

@@ -21,9 +21,7 @@ const (
 
 // ReplaySetUp describes the cluster that a trace is replayed on.
 type ReplaySetUp struct {
-	// TracePath is empty for a generated load.
-	TracePath string
-	Nodes     int
+	Nodes int
 	// Sizes are the nodes' proportions, taken in turn.
 	Sizes []float64
 	// LoadPercent is the mean load that the total capacity gives, and OverPercent the load that counts against a node.
@@ -45,12 +43,13 @@ const (
 )
 
 // Replay runs a day's usage through the product's estimator and automatic mode.
-func Replay(setUp ReplaySetUp) (Experiment, error) {
+// tracePath is empty for a generated load.
+func Replay(setUp ReplaySetUp, tracePath string) (Experiment, error) {
 	source := "Generated jobs, with noisy CPU and steady memory,"
 	var recorded []trace.Job
-	if setUp.TracePath != "" {
+	if tracePath != "" {
 		var err error
-		if recorded, err = trace.ReadUsage(setUp.TracePath); err != nil {
+		if recorded, err = trace.ReadUsage(tracePath); err != nil {
 			return Experiment{}, err
 		}
 		source = fmt.Sprintf("The trace's %d jobs", len(recorded))

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -131,11 +132,9 @@ func (r *Report) Runs() string {
 // Measures lists those of all tables, once each.
 func (r *Report) Measures() []Measure {
 	var measures []Measure
-	seen := map[string]bool{}
 	for _, table := range r.Tables {
 		for _, measure := range table.Measures {
-			if !seen[measure.Key] {
-				seen[measure.Key] = true
+			if !slices.Contains(measures, measure) {
 				measures = append(measures, measure)
 			}
 		}
