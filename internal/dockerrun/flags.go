@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"path"
 	"reflect"
 	"regexp"
 	"slices"
@@ -17,7 +18,10 @@ import (
 	"github.com/distribution/reference"
 	"github.com/docker/cli/cli/compose/convert"
 	"github.com/docker/cli/opts"
+	"github.com/docker/go-connections/nat"
 	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/mount"
+	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
 	"github.com/spf13/pflag"
@@ -164,5 +168,54 @@ func (f *Flags) setRestart(template *swarm.TaskSpec) error {
 		return fmt.Errorf("--restart %s: use no, on-failure[:TRIES], always or unless-stopped", f.restart)
 	}
 	template.RestartPolicy = &swarm.RestartPolicy{Condition: condition, MaxAttempts: &tries}
+	return nil
+}
+
+func (f *Flags) setPorts(spec *swarm.ServiceSpec) error {
+	spec.EndpointSpec = &swarm.EndpointSpec{}
+	for _, text := range f.ports {
+		mappings, err := nat.ParsePortSpec(text)
+		if err != nil {
+			return fmt.Errorf("--publish %s: %w", text, err)
+		}
+		for _, m := range mappings {
+			published, err := strconv.ParseUint(cmp.Or(m.Binding.HostPort, "0"), 10, 16)
+			if err != nil {
+				return fmt.Errorf("--publish %s: give one host port for each container port, or none", text)
+			}
+			// The backend takes a name that is an address as the one to listen on.
+			spec.EndpointSpec.Ports = append(spec.EndpointSpec.Ports, swarm.PortConfig{
+				Name: m.Binding.HostIP, Protocol: network.IPProtocol(m.Port.Proto()), TargetPort: uint32(m.Port.Int()),
+				PublishedPort: uint32(published), PublishMode: swarm.PortConfigPublishModeHost,
+			})
+		}
+	}
+	return nil
+}
+
+func (f *Flags) setMounts(c *swarm.ContainerSpec) error {
+	c.Mounts = f.mounts.Value()
+	for _, text := range f.volumes {
+		parts := strings.Split(text, ":")
+		if len(parts) == 1 {
+			parts = []string{"", text}
+		}
+		m, option := mount.Mount{Type: mount.TypeVolume, Source: parts[0], Target: parts[1]}, strings.Join(parts[2:], ":")
+		if m.ReadOnly = option == "ro"; path.IsAbs(m.Source) {
+			m.Type = mount.TypeBind
+		} else if m.Source != "" && !validName.MatchString(m.Source) {
+			return fmt.Errorf("--volume %s: give a volume's name, or an absolute path on the host", text)
+		}
+		if !path.IsAbs(m.Target) || option != "" && option != "ro" && option != "rw" {
+			return fmt.Errorf("--volume %s: write [SOURCE:]/TARGET[:ro], or use --mount", text)
+		}
+		c.Mounts = append(c.Mounts, m)
+	}
+	for _, target := range f.tmpfs {
+		if !path.IsAbs(target) || strings.Contains(target, ":") {
+			return fmt.Errorf("--tmpfs %s: give a path alone, or use --mount type=tmpfs", target)
+		}
+		c.Mounts = append(c.Mounts, mount.Mount{Type: mount.TypeTmpfs, Target: target})
+	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/swarm"
 
 	"github.com/swarmplace/swarmplace/internal/labels"
@@ -159,4 +160,22 @@ func plugins(spec swarm.ServiceSpec, networkDrivers map[string]string) []placeme
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
 	})
 	return slices.Compact(needed)
+}
+
+// PlainModel is [Model] for plain engines, where every port is published on its host and no network leaves it.
+func PlainModel(spec swarm.ServiceSpec) (placement.Service, error) {
+	spec = Clone(&spec)
+	if spec.EndpointSpec != nil {
+		for i := range spec.EndpointSpec.Ports {
+			spec.EndpointSpec.Ports[i].PublishMode = swarm.PortConfigPublishModeHost
+		}
+	}
+	service, err := Model(spec, nil)
+	for _, attachment := range spec.TaskTemplate.Networks {
+		if container.NetworkMode(attachment.Target).IsUserDefined() {
+			service.LocalNetworks = append(service.LocalNetworks, attachment.Target)
+		}
+	}
+	service.LocalNetworks = slices.Compact(slices.Sorted(slices.Values(service.LocalNetworks)))
+	return service, err
 }

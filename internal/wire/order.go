@@ -1,6 +1,17 @@
 package wire
 
-import "errors"
+import (
+	"errors"
+	"time"
+
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
+	"github.com/moby/moby/api/types/swarm"
+	"github.com/moby/moby/client"
+
+	"github.com/swarmplace/swarmplace/internal/logstream"
+	"github.com/swarmplace/swarmplace/metrics"
+)
 
 // maxOrderPaths is far more bind mounts than any stack has.
 const maxOrderPaths = 4096
@@ -54,4 +65,127 @@ func (o *Order) Validate() error {
 // Validate implements [Message].
 func (a *Answer) Validate() error {
 	return errors.Join(checkText(a.Error, a.Unreachable), checkCount("paths", len(a.Missing), maxOrderPaths), a.Result.validate())
+}
+
+// The labels of what swarmplace makes on a plain engine. Nothing without ClusterLabel is ever touched.
+const (
+	// ClusterLabel holds a digest of the operator's public key.
+	ClusterLabel = "swarmplace.cluster"
+	TaskLabel    = "swarmplace.task"
+	ServiceLabel = "swarmplace.service"
+	SlotLabel    = "swarmplace.slot"
+)
+
+// Stamp names one version of a cluster's wanted state.
+type Stamp struct {
+	// Lineage is drawn when a cluster is first deployed to, and Writer when a coordinator starts.
+	Lineage    string `json:"lineage"`
+	Generation uint64 `json:"generation"`
+	Writer     string `json:"writer"`
+}
+
+// Command is what the coordinator of plain engines asks of a host. It needs the operator key.
+// A host refuses a change whose Stamp is older than that of the state it holds.
+type Command struct {
+	Stamp Stamp `json:"stamp"`
+	// Keep is the wanted state, sealed so that the host cannot read it. Fetch asks for it back.
+	Keep   []byte `json:"keep,omitempty"`
+	Fetch  bool   `json:"fetch,omitempty"`
+	Survey bool   `json:"survey,omitempty"`
+
+	Run *Run `json:"run,omitempty"`
+	// Stop, Restart and Remove each name a task.
+	Stop          string    `json:"stop,omitempty"`
+	Restart       string    `json:"restart,omitempty"`
+	Remove        string    `json:"remove,omitempty"`
+	RemoveNetwork string    `json:"remove_network,omitempty"`
+	Logs          *LogQuery `json:"logs,omitempty"`
+}
+
+// Run makes a task's container if there is none, and starts it.
+type Run struct {
+	TaskID     string               `json:"task_id"`
+	Name       string               `json:"name"`
+	Config     container.Config     `json:"config"`
+	HostConfig container.HostConfig `json:"host_config"`
+	Networks   []Attachment         `json:"networks,omitempty"`
+	Files      []File               `json:"files,omitempty"`
+	Login      string               `json:"login,omitempty"`
+	// Exclusive puts the start off while another container of the same replica runs.
+	Exclusive bool `json:"exclusive,omitempty"`
+}
+
+// Attachment is a network to join.
+type Attachment struct {
+	Name     string                   `json:"name"`
+	Endpoint network.EndpointSettings `json:"endpoint"`
+	// Create is nil for a network that must exist already.
+	Create *client.NetworkCreateOptions `json:"create,omitempty"`
+}
+
+// File is a secret or a config.
+type File struct {
+	Path string `json:"path"`
+	Data []byte `json:"data"`
+	UID  int    `json:"uid"`
+	GID  int    `json:"gid"`
+	Mode uint32 `json:"mode"`
+}
+
+// LogQuery asks for the last Tail lines of a task that are later than After. Below zero, Tail is all.
+type LogQuery struct {
+	TaskID string    `json:"task_id"`
+	After  time.Time `json:"after"`
+	Tail   int       `json:"tail"`
+}
+
+// Result is what came of a [Command].
+type Result struct {
+	// Later says that the command was put off, and may be given again.
+	Later bool `json:"later,omitempty"`
+	// Held is the stamp of the state that the host has.
+	Held   Stamp            `json:"held"`
+	State  []byte           `json:"state,omitempty"`
+	Survey *Survey          `json:"survey,omitempty"`
+	Lines  []logstream.Line `json:"lines,omitempty"`
+	// More says that there are further lines.
+	More bool `json:"more,omitempty"`
+}
+
+// Survey is a host, and what swarmplace has made on it.
+type Survey struct {
+	Description swarm.NodeDescription `json:"description"`
+	Labels      map[string]string     `json:"labels,omitempty"`
+	// Containers is keyed by task ID.
+	Containers map[string]ContainerState `json:"containers,omitempty"`
+	Networks   []string                  `json:"networks,omitempty"`
+}
+
+// ContainerState is how a task's container is doing.
+type ContainerState struct {
+	State    container.ContainerState `json:"state"`
+	Health   container.HealthStatus   `json:"health,omitempty"`
+	ExitCode int                      `json:"exit_code,omitempty"`
+	Restarts int                      `json:"restarts,omitempty"`
+	// Age is the time since it was made, and Up that since it last started.
+	Age         time.Duration `json:"age_ns"`
+	Up          time.Duration `json:"up_ns"`
+	OutOfMemory bool          `json:"out_of_memory,omitempty"`
+	ImageVolume bool          `json:"image_volume,omitempty"`
+}
+
+func (r *Result) validate() error {
+	if r == nil || r.Survey == nil {
+		return nil
+	}
+	size := r.Survey.Description.Resources
+	for _, generic := range size.GenericResources {
+		if discrete := generic.DiscreteResourceSpec; discrete != nil && (discrete.Value < 0 || discrete.Value > 1<<32) {
+			return errors.New("a generic resource has an impossible count")
+		}
+	}
+	return errors.Join(
+		checkText(r.Survey.Description.Hostname), checkCount("containers", len(r.Survey.Containers), MaxContainers),
+		CheckUsage(metrics.Usage{NanoCPUs: size.NanoCPUs, MemoryBytes: size.MemoryBytes}),
+	)
 }

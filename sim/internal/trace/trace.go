@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -73,4 +74,122 @@ func Generate(random *rand.Rand) *Day {
 		day[t] = min(1, max(0, level*(1+noise)))
 	}
 	return &day
+}
+
+// Job is one workload's use over a day. Only the proportions between jobs matter.
+type Job struct{ CPU, Memory Day }
+
+const usageFormats = "a usage trace has the header day,job,resource,t0,...,t287 with a cpu and a mem row for each job, or has the columns vm, second, cpu_usage_mhz and mem_usage_mib"
+
+// ReadUsage loads a CSV file in the layout of the Google 2011 or the Bitbrains trace.
+func ReadUsage(path string) ([]Job, error) {
+	text, err := textfile.Read(path, strings.NewReader(""))
+	if err != nil {
+		return nil, err
+	}
+	rows, err := csv.NewReader(bytes.NewReader(text)).ReadAll()
+	var jobs []Job
+	switch {
+	case err != nil:
+	case len(rows) < 2:
+		err = errors.New("there are no rows")
+	case len(rows[0]) == 3+Samples && rows[0][2] == "resource":
+		jobs, err = readWide(rows[1:])
+	default:
+		jobs, err = readLong(rows[0], rows[1:])
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; %s", path, err, usageFormats)
+	}
+	return jobs, nil
+}
+
+// maxUse keeps a sum of jobs within the planner's range.
+const maxUse = 1e12
+
+func parseUse(field string, row int) (float64, error) {
+	use, err := strconv.ParseFloat(strings.TrimSpace(field), 64)
+	if err != nil || !(use >= 0 && use <= maxUse) {
+		return 0, fmt.Errorf("row %d: %q is not a number from 0 to %g", row+1, field, maxUse)
+	}
+	return use, nil
+}
+
+// jobSet numbers jobs in the order that they are first named.
+type jobSet struct {
+	jobs  []Job
+	index map[string]int
+}
+
+func (s *jobSet) number(name string) int {
+	if s.index == nil {
+		s.index = map[string]int{}
+	}
+	if _, known := s.index[name]; !known {
+		s.index[name], s.jobs = len(s.jobs), append(s.jobs, Job{})
+	}
+	return s.index[name]
+}
+
+func readWide(rows [][]string) (_ []Job, err error) {
+	var set jobSet
+	for i, row := range rows {
+		j := set.number(row[0] + "," + row[1])
+		day := map[string]*Day{"cpu": &set.jobs[j].CPU, "mem": &set.jobs[j].Memory}[row[2]]
+		if day == nil {
+			return nil, fmt.Errorf("row %d: the resource is %q", i+1, row[2])
+		}
+		for t, field := range row[3:] {
+			if day[t], err = parseUse(field, i); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return set.jobs, nil
+}
+
+// readLong lets each sample stand until the next, so a job's rows must be in order of time.
+func readLong(header []string, rows [][]string) (_ []Job, err error) {
+	var columns [4]int
+	for i, name := range []string{"vm", "second", "cpu_usage_mhz", "mem_usage_mib"} {
+		if columns[i] = slices.Index(header, name); columns[i] < 0 {
+			return nil, fmt.Errorf("there is no column %s", name)
+		}
+	}
+	const secondsPerSample = 24 * 60 * 60 / Samples
+	var set jobSet
+	var latest []float64
+	for i, row := range rows {
+		var values [3]float64
+		for k, column := range columns[1:] {
+			if values[k], err = parseUse(row[column], i); err != nil {
+				return nil, err
+			}
+		}
+		j := set.number(row[columns[0]])
+		if j == len(latest) {
+			latest = append(latest, 0)
+		}
+		if values[0] < latest[j] || values[0] >= Samples*secondsPerSample {
+			return nil, fmt.Errorf("row %d: second %v is out of order, or beyond one day", i+1, values[0])
+		}
+		latest[j] = values[0]
+		for t := int(values[0] / secondsPerSample); t < Samples; t++ {
+			set.jobs[j].CPU[t], set.jobs[j].Memory[t] = values[1], values[2]
+		}
+	}
+	return set.jobs, nil
+}
+
+// GenerateUsage makes jobs with noisy CPU and steady memory.
+func GenerateUsage(random *rand.Rand, count int) []Job {
+	jobs := make([]Job, count)
+	for i := range jobs {
+		jobs[i].CPU = *Generate(random)
+		memory := 0.02 + 0.2*random.Float64()
+		for t := range Samples {
+			jobs[i].Memory[t] = memory
+		}
+	}
+	return jobs
 }
