@@ -37,11 +37,7 @@ func (a *app) dataListCommand() *cobra.Command {
 				if a.err.Warnings(warnings); err != nil {
 					return err
 				}
-				if as == formatJSON {
-					return a.out.DataJSON(list)
-				}
-				a.out.Data(list)
-				return nil
+				return write(as, list, a.out.Data, a.out.DataJSON)
 			})
 		},
 	}

@@ -35,11 +35,7 @@ func (a *app) tasksCommand() *cobra.Command {
 			}
 			tasks = slices.DeleteFunc(tasks, func(task coordinator.Task) bool { return task.Stack != args[0] })
 		}
-		if as == formatJSON {
-			return a.out.TasksJSON(tasks)
-		}
-		a.out.Tasks(tasks)
-		return nil
+		return write(as, tasks, a.out.Tasks, a.out.TasksJSON)
 	})
 }
 
@@ -74,11 +70,7 @@ func (a *app) explainCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if as == formatJSON {
-			return a.out.ExplanationJSON(plan.Services[0])
-		}
-		a.out.Explanation(plan.Services[0])
-		return nil
+		return write(as, plan.Services[0], a.out.Explanation, a.out.ExplanationJSON)
 	})
 }
 

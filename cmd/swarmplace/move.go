@@ -158,11 +158,7 @@ func (a *app) decisionsCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if as == formatJSON {
-					return a.out.DecisionsJSON(log)
-				}
-				a.out.Decisions(log)
-				return nil
+				return write(as, log, a.out.Decisions, a.out.DecisionsJSON)
 			})
 		},
 	}

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -10,6 +12,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/agent"
 	"github.com/swarmplace/swarmplace/coordinator"
+	"github.com/swarmplace/swarmplace/placement"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -26,12 +29,8 @@ func (a *app) doctorCommand() *cobra.Command {
 			ctx, cancel := limit.bound(command.Context())
 			defer cancel()
 			findings := a.examine(ctx, options)
-			if as == formatJSON {
-				if err := a.out.FindingsJSON(findings); err != nil {
-					return err
-				}
-			} else {
-				a.out.Findings(findings)
+			if err := write(as, findings, a.out.Findings, a.out.FindingsJSON); err != nil {
+				return err
 			}
 			if slices.ContainsFunc(findings, func(f coordinator.Finding) bool { return f.Severity == coordinator.Fault }) {
 				return errors.New("there are faults; each is listed with its remedy")
@@ -93,6 +92,31 @@ func (a *app) releaseCommand() *cobra.Command {
 			a.out.Line("deploy:")
 			a.out.Line("  placement:")
 			a.out.Line("    constraints: [%q]", pin.Constraint)
+		}
+		return err
+	})
+}
+
+func (a *app) strategyCommand() *cobra.Command {
+	names := choice[placement.Strategy]{allowed: placement.Strategies()}.words()
+	command := &cobra.Command{
+		Use:       "strategy [NAME]",
+		Short:     "Show or set the cluster's default strategy",
+		ValidArgs: names,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 1 || len(args) == 1 && !slices.Contains(names, args[0]) {
+				return fmt.Errorf("name one of %s", strings.Join(names, ", "))
+			}
+			return nil
+		},
+	}
+	return a.changes(command, func(ctx context.Context, c *coordinator.Coordinator, args []string) error {
+		if len(args) == 1 {
+			return c.SetDefaultStrategy(ctx, placement.Strategy(args[0]))
+		}
+		cluster, err := c.Observe(ctx)
+		if err == nil {
+			a.out.Line("%s", cmp.Or(cluster.Snapshot.Strategy, placement.Auto))
 		}
 		return err
 	})

@@ -160,3 +160,13 @@ func NoEarlierVersion(stack string) error {
 func NoSuchStack(name string) error {
 	return badinput.Errorf("there is no stack named %s; `swarmplace ps` lists what runs", name)
 }
+
+// Pause waits for d, or returns why ctx ended.
+func Pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}

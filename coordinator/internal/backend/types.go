@@ -34,12 +34,9 @@ type Inventory struct {
 	// File names the cluster file that this is from, if any. Then Snapshot is complete, and there are no Tasks.
 	File string
 	// Tasks are in the order of [placement.Service.Running] within each service.
-	Tasks  []Task
-	Stacks []string
+	Tasks []Task
 	// ContainerLabels is keyed by service, and set on plain engines alone.
 	ContainerLabels map[string]map[string]string
-	// StackOf is keyed by service. It is nil where only the services' names can tell.
-	StackOf map[string]string
 	// Barred says, by service, why the backend cannot move it. Held says whether a failover keeps it at its home.
 	Barred   map[string]string
 	Held     map[string]bool

@@ -148,10 +148,8 @@ func (e *Executor) Sweep(ctx context.Context, deadHolder string) error {
 		if err == nil && !again || err != nil && deadHolder == "" {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(sweepGap):
+		if err := backend.Pause(ctx, sweepGap); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -32,7 +32,8 @@ func (e *Executor) Remove(ctx context.Context, stack string) (found bool, err er
 func (e *Executor) Release(ctx context.Context, stack string) (unheld []backend.Pin, err error) {
 	release, scope := &releaseStack{name: stack}, backend.Scope{Stack: stack, All: stack == ""}
 	err = e.runOne(ctx, "release "+stack, scope, func(inventory backend.Inventory) (step, error) {
-		if stack != "" && !inventory.Plain && !slices.Contains(inventory.Stacks, stack) {
+		isMember := func(service placement.Service) bool { return service.Stack == stack }
+		if stack != "" && !inventory.Plain && !slices.ContainsFunc(inventory.Services, isMember) {
 			return nil, backend.NoSuchStack(stack)
 		}
 		return release, nil

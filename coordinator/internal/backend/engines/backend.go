@@ -89,10 +89,7 @@ func (b *Backend) watch(ctx context.Context, isDone func(view) (bool, error)) er
 		case time.Since(heardAt) > outageTolerance:
 			return fmt.Errorf("lost touch with the coordinator, which goes on with what it was given once it is back: %w", cmp.Or(err, errors.New("it is still starting")))
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pollGap):
-		}
+		_ = backend.Pause(ctx, pollGap) // the next look sees that ctx has ended
 	}
 }
 

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/distribution/reference"
-
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/diff"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
@@ -62,12 +60,6 @@ func (b *Backend) Inventory() backend.Inventory {
 	inventory.Nodes, inventory.Services = slices.Clone(inventory.Nodes), slices.Clone(inventory.Services)
 	for _, home := range inventory.Homes {
 		inventory.Held[home.Service] = true
-	}
-	stackOf := map[string]string{}
-	for _, service := range inventory.Services {
-		if service.Stack != "" {
-			inventory.StackOf, stackOf[service.Name] = stackOf, service.Stack
-		}
 	}
 	return inventory
 }
@@ -132,14 +124,7 @@ func sameImage(running, wanted string) bool {
 	if !strings.Contains(wanted, "@") {
 		running, _, _ = strings.Cut(running, "@")
 	}
-	return withTag(running) == withTag(wanted)
-}
-
-func withTag(image string) string {
-	if named, err := reference.ParseNormalizedNamed(image); err == nil {
-		return reference.TagNameOnly(named).String()
-	}
-	return image
+	return placement.ImageKey(running) == placement.ImageKey(wanted)
 }
 
 // target is the warnings about a stack.

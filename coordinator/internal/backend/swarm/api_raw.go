@@ -77,41 +77,35 @@ func (b *Backend) updateWithLogin(ctx context.Context, id, login string, edit fu
 	}
 }
 
-// rawClient carries the requests that must not pass through the Docker client's types.
-type rawClient struct {
-	http    *http.Client
-	docker  client.APIClient
-	headers map[string]string
-}
-
-func newRawClient(docker client.APIClient, headers map[string]string) rawClient {
+// newRawClient is for the requests that must not pass through the Docker client's types.
+func newRawClient(docker client.APIClient) *http.Client {
 	dial := docker.Dialer() // it speaks TLS or ssh itself where the host needs that
-	return rawClient{docker: docker, headers: headers, http: &http.Client{Transport: &http.Transport{
+	return &http.Client{Transport: &http.Transport{
 		MaxIdleConnsPerHost: parallelCalls,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return dial(context.WithoutCancel(ctx))
 		},
-	}}}
+	}}
 }
 
 // do gives a request the host, the base path and the headers that a proxy in front of the engine may need.
-func (r rawClient) do(ctx context.Context, method, path string, body []byte, login string) (*http.Response, error) {
-	base, isTCP := strings.CutPrefix(r.docker.DaemonHost(), "tcp://")
+func (b *Backend) do(ctx context.Context, method, path string, body []byte, login string) (*http.Response, error) {
+	base, isTCP := strings.CutPrefix(b.docker.DaemonHost(), "tcp://")
 	if !isTCP {
 		base = client.DummyHost
 	}
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+strings.TrimSuffix(base, "/")+"/v"+r.docker.ClientVersion()+path, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, method, "http://"+strings.TrimSuffix(base, "/")+"/v"+b.docker.ClientVersion()+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
-	for name, value := range r.headers {
+	for name, value := range b.headers {
 		request.Header.Set(name, value)
 	}
 	request.Header.Set("Content-Type", "application/json")
 	if login != "" {
 		request.Header.Set(registry.AuthHeader, login)
 	}
-	return r.http.Do(request)
+	return b.raw.Do(request)
 }
 
 // maxReplyBytes bounds the engine's answer to an update, which is a message or a few warnings.
@@ -122,7 +116,7 @@ func (b *Backend) postSpec(ctx context.Context, id string, version api.Version, 
 	if err != nil {
 		return err
 	}
-	response, err := b.raw.do(ctx, http.MethodPost, fmt.Sprintf("/services/%s/update?version=%s", url.PathEscape(id), version), body, login)
+	response, err := b.do(ctx, http.MethodPost, fmt.Sprintf("/services/%s/update?version=%s", url.PathEscape(id), version), body, login)
 	if err != nil {
 		return err
 	}
@@ -153,8 +147,8 @@ func (*unread) UnmarshalJSON([]byte) error { return nil }
 
 // listTasks returns every task, without its networks. They are most of a large Swarm's state, and the
 // client would hold the whole answer and a spec for each. Here equal specs share memory, so none may be changed.
-func (b *Backend) listTasks(ctx context.Context) (tasks []api.Task, err error) {
-	response, err := b.raw.do(ctx, http.MethodGet, "/tasks", nil, "")
+func (b *Backend) listTasks(ctx context.Context, _ struct{}) (tasks []api.Task, err error) {
+	response, err := b.do(ctx, http.MethodGet, "/tasks", nil, "")
 	if err != nil {
 		return nil, err
 	}

@@ -4,13 +4,15 @@
 //   - deploy_* take a request through resolve, prepare, apply and await.
 //   - steer* connect one service to package [steering], which chooses the writes.
 //   - lock shares the cluster between commands, and sweep* clear up after those that died.
-//   - history, homes and records are what swarmplace stores in Swarm configs.
+//   - homes and records are what swarmplace stores in Swarm configs.
 package swarm
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"strings"
 	"time"
 
 	api "github.com/moby/moby/api/types/swarm"
@@ -18,6 +20,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/internal/logstream"
 )
 
 const (
@@ -30,9 +33,10 @@ const (
 
 // Backend is a connection to a Swarm manager.
 type Backend struct {
-	docker client.APIClient
-	raw    rawClient
-	notify func(backend.Event)
+	docker  client.APIClient
+	raw     *http.Client
+	headers map[string]string
+	notify  func(backend.Event)
 	// clockOffset is the manager's clock less ours.
 	clockOffset time.Duration
 }
@@ -42,7 +46,7 @@ func New(docker client.APIClient, headers map[string]string, info system.Info, n
 	if err := checkManager(info.Swarm); err != nil {
 		return nil, fmt.Errorf("the Docker engine at %s is not a Swarm manager: %w", docker.DaemonHost(), err)
 	}
-	b := &Backend{docker: docker, raw: newRawClient(docker, headers), notify: notify}
+	b := &Backend{docker: docker, raw: newRawClient(docker), headers: headers, notify: notify}
 	if now, err := time.Parse(time.RFC3339Nano, info.SystemTime); err == nil {
 		b.clockOffset = time.Until(now)
 	}
@@ -64,7 +68,7 @@ func checkManager(info api.Info) error {
 }
 
 // Close releases the connections that the backend opened itself.
-func (b *Backend) Close() { b.raw.http.CloseIdleConnections() }
+func (b *Backend) Close() { b.raw.CloseIdleConnections() }
 
 // age returns how long ago the manager's clock read t.
 func (b *Backend) age(t time.Time) time.Duration { return time.Since(t) + b.clockOffset }
@@ -73,12 +77,39 @@ func (b *Backend) noticef(format string, args ...any) {
 	b.notify(backend.Event{Notice: fmt.Sprintf(format, args...)})
 }
 
-// pause waits for d, or returns why ctx ended.
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
+// Logs implements [backend.Backend].
+func (b *Backend) Logs(ctx context.Context, name string, options backend.LogOptions, emit func(backend.LogLine)) error {
+	state, err := b.observe(ctx)
+	if err != nil {
+		return err
 	}
+	service := state.service(name)
+	if service == nil {
+		return backend.NoSuchService(name)
+	}
+	request := client.ServiceLogsOptions(logstream.Options(options.Since, options.Tail))
+	request.Follow, request.Details = options.Follow, true
+	stream, err := b.docker.ServiceLogs(ctx, service.ID, request)
+	if err != nil {
+		return fmt.Errorf("read the logs of %s: %w", name, err)
+	}
+	defer stream.Close()
+	container := service.Spec.TaskTemplate.ContainerSpec
+	return logstream.Read(stream, container != nil && container.TTY, func(line logstream.Line) {
+		details, text, _ := strings.Cut(line.Text, " ")
+		entry := backend.LogLine{Task: name, At: line.At, Text: text}
+		for detail := range strings.SplitSeq(details, ",") {
+			switch key, id, _ := strings.Cut(detail, "="); key {
+			case "com.docker.swarm.node.id":
+				entry.Node = state.nodeNames[id]
+			case "com.docker.swarm.task.id":
+				for _, task := range state.tasks[service.ID] {
+					if task.ID == id && task.Slot > 0 {
+						entry.Task = fmt.Sprintf("%s.%d", name, task.Slot)
+					}
+				}
+			}
+		}
+		emit(entry)
+	})
 }

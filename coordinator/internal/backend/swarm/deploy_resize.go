@@ -7,6 +7,7 @@ import (
 
 	api "github.com/moby/moby/api/types/swarm"
 
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/steering"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/internal/swarmrules"
@@ -126,10 +127,10 @@ func (d *Deployment) awaitRoom(ctx context.Context, c *applied, earlier []*appli
 			slices.ContainsFunc(leaving, func(service *api.Service) bool { return service.ID == task.ServiceID })
 	}
 	for started := time.Now(); time.Since(started) < stopPatience; {
-		if err := pause(ctx, awaitInterval); err != nil {
+		if err := backend.Pause(ctx, awaitInterval); err != nil {
 			return err
 		}
-		if tasks, err := d.backend.listTasks(ctx); err != nil || !slices.ContainsFunc(tasks, isInTheWay) {
+		if tasks, err := d.backend.listTasks(ctx, struct{}{}); err != nil || !slices.ContainsFunc(tasks, isInTheWay) {
 			return err
 		}
 	}

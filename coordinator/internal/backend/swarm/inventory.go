@@ -18,7 +18,7 @@ import (
 
 // Inventory translates the state into the planner's terms.
 func (s *State) Inventory() backend.Inventory {
-	inventory := backend.Inventory{StackOf: map[string]string{}, Barred: map[string]string{}, Held: map[string]bool{}}
+	inventory := backend.Inventory{Barred: map[string]string{}, Held: map[string]bool{}}
 	inventory.Nodes = s.modelNodes()
 	s.diagnose(&inventory)
 	inventory.Decisions, inventory.DecisionsError = decisionsRecord.Read(s.configs)
@@ -29,9 +29,6 @@ func (s *State) Inventory() backend.Inventory {
 		model, err := servicespec.Model(asWritten(s.withoutHold(service.Spec)), drivers)
 		if err != nil {
 			inventory.Warnings = append(inventory.Warnings, fmt.Sprintf("ignored in the running service %s: %v", service.Spec.Name, err))
-		}
-		if stack := servicespec.Stack(service.Spec.Labels); stack != "" && !slices.Contains(inventory.Stacks, stack) {
-			inventory.Stacks = append(inventory.Stacks, stack)
 		}
 		tasks := s.tasks[service.ID]
 		if !servicespec.RestartsAlways(&service.Spec) && !servicespec.IsJob(&service.Spec) {
@@ -45,13 +42,12 @@ func (s *State) Inventory() backend.Inventory {
 		if len(levelConstraints(model.Require)) > 0 && !slices.ContainsFunc(steering.WithoutHandles(service.Spec).TaskTemplate.Placement.Constraints, isLevelConstraint) {
 			inventory.Unbound = append(inventory.Unbound, service.Spec.Name)
 		}
-		inventory.StackOf[service.Spec.Name] = servicespec.Stack(service.Spec.Labels)
 		inventory.Held[service.Spec.Name] = s.isHeld(service.Spec.Name)
 
 		starting := tasks.Where(func(task *api.Task) bool { return swarmrules.IsLive(task) && !swarmrules.IsRunning(task) })
 		for _, task := range append(tasks.Where(swarmrules.IsRunning), starting...) {
 			inventory.Tasks = append(inventory.Tasks, backend.Task{
-				ID: task.ID, Service: service.Spec.Name, Stack: servicespec.Stack(service.Spec.Labels), Slot: task.Slot,
+				ID: task.ID, Service: service.Spec.Name, Stack: model.Stack, Slot: task.Slot,
 				Node: s.nodeNames[task.NodeID], Image: servicespec.Image(&task.Spec),
 				State: string(task.Status.State), Error: task.Status.Err,
 			})

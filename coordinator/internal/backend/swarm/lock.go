@@ -237,11 +237,10 @@ func (l *Lock) Inventory() backend.Inventory {
 
 func (l *Lock) addClaimed(inventory *backend.Inventory, claimed claimedService) {
 	wanted, _ := servicespec.Model(asWritten(claimed.Spec), nil) // its own deploy reports a bad label
-	stack, have := servicespec.Stack(claimed.Spec.Labels), steering.Counts{}
+	have := steering.Counts{}
 	i := slices.IndexFunc(inventory.Services, func(s placement.Service) bool { return s.Name == wanted.Name })
 	if i < 0 {
 		i, inventory.Services = len(inventory.Services), append(inventory.Services, wanted)
-		inventory.StackOf[wanted.Name] = stack
 	} else {
 		have = l.tasks[l.service(wanted.Name).ID].Live().PerNode()
 	}
@@ -249,7 +248,7 @@ func (l *Lock) addClaimed(inventory *backend.Inventory, claimed claimedService) 
 	model.Reserved, model.Demand, model.HostPorts, model.Updating = wanted.Reserved, wanted.Demand, wanted.HostPorts, true
 	for _, node := range slices.Sorted(maps.Keys(claimed.Nodes)) {
 		if id := l.nodeIDs[node]; id != "" {
-			planned := backend.Task{Service: wanted.Name, Stack: stack, Node: node, Image: wanted.Image, State: string(api.TaskStateNew)}
+			planned := backend.Task{Service: wanted.Name, Stack: wanted.Stack, Node: node, Image: wanted.Image, State: string(api.TaskStateNew)}
 			inventory.Tasks = append(inventory.Tasks, slices.Repeat([]backend.Task{planned}, max(0, claimed.Nodes[node]-have[id]))...)
 		}
 	}

@@ -150,7 +150,7 @@ func (b *Backend) awaitRoomFor(ctx context.Context, move placement.Move) (*State
 		case !state.hasRoom(service, to, isStaying) || time.Since(started) > swarmrules.StopLimit:
 			return nil, fmt.Errorf("%w: that node no longer has room for it, or takes no tasks", backend.ErrNotBegun)
 		}
-		if err := pause(ctx, awaitInterval); err != nil {
+		if err := backend.Pause(ctx, awaitInterval); err != nil {
 			return nil, err
 		}
 	}

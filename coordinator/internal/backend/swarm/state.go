@@ -8,7 +8,6 @@ import (
 
 	"github.com/moby/moby/api/types/network"
 	api "github.com/moby/moby/api/types/swarm"
-	"github.com/moby/moby/client"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
@@ -47,54 +46,20 @@ func (b *Backend) Observe(ctx context.Context) (backend.View, error) { return b.
 func (b *Backend) observe(ctx context.Context) (*State, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	s := State{backend: b}
-	var tasks []api.Task
 	group, ctx := errgroup.WithContext(ctx)
-	list := func(what string, call func() error) {
-		group.Go(func() error {
-			if err := call(); err != nil {
-				return fmt.Errorf("list the Swarm's %s: %w", what, err)
-			}
-			return nil
-		})
-	}
-	list("nodes", func() error {
-		result, err := b.docker.NodeList(ctx, client.NodeListOptions{})
-		s.nodes = result.Items
-		return err
-	})
-	list("services", func() error {
-		result, err := b.docker.ServiceList(ctx, client.ServiceListOptions{})
-		s.services = result.Items
-		return err
-	})
-	list("tasks", func() (err error) {
-		tasks, err = b.listTasks(ctx)
-		return err
-	})
-	list("networks", func() error {
-		result, err := b.docker.NetworkList(ctx, client.NetworkListOptions{})
-		s.networks = result.Items
-		return err
-	})
-	list("secrets", func() error {
-		result, err := b.docker.SecretList(ctx, client.SecretListOptions{})
-		s.secrets = result.Items
-		return err
-	})
-	list("configs", func() error {
-		result, err := b.docker.ConfigList(ctx, client.ConfigListOptions{})
-		s.configs = result.Items
-		return err
-	})
+	nodes, services := list(ctx, group, "nodes", b.docker.NodeList), list(ctx, group, "services", b.docker.ServiceList)
+	secrets, configs := list(ctx, group, "secrets", b.docker.SecretList), list(ctx, group, "configs", b.docker.ConfigList)
+	networks, tasks := list(ctx, group, "networks", b.docker.NetworkList), list(ctx, group, "tasks", b.listTasks)
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
+	s := State{backend: b, nodes: nodes.Items, services: services.Items, networks: networks.Items}
+	s.secrets, s.configs = secrets.Items, configs.Items
 	slices.SortFunc(s.services, func(a, b api.Service) int { return cmp.Compare(a.Spec.Name, b.Spec.Name) })
-	s.tasks = swarmrules.TasksByService(tasks, s.services)
-	for i := range tasks {
-		if task := &tasks[i]; task.DesiredState == api.TaskStateRemove && !swarmrules.HasEnded(task) {
-			s.removed = append(s.removed, task)
+	s.tasks = swarmrules.TasksByService(*tasks, s.services)
+	for _, task := range *tasks {
+		if task.DesiredState == api.TaskStateRemove && !swarmrules.HasEnded(&task) {
+			s.removed = append(s.removed, new(task))
 		}
 	}
 	s.steered = map[string]api.ServiceSpec{}
@@ -112,6 +77,18 @@ func (b *Backend) observe(ctx context.Context) (*State, error) {
 		s.nodeIDs[name] = id
 	}
 	return &s, nil
+}
+
+// list makes one of Docker's list calls in group, with no options. The result is there once the group has ended.
+func list[O, R any](ctx context.Context, group *errgroup.Group, what string, call func(context.Context, O) (R, error)) *R {
+	result := new(R)
+	group.Go(func() (err error) {
+		if *result, err = call(ctx, *new(O)); err != nil {
+			return fmt.Errorf("list the Swarm's %s: %w", what, err)
+		}
+		return nil
+	})
+	return result
 }
 
 // stored returns a service with the spec that Swarm has for it now.

@@ -170,7 +170,7 @@ func (st *Status) Inventory() backend.Inventory {
 	inventory := backend.Inventory{
 		Snapshot: placement.Snapshot{Plain: true, Strategy: st.State.Strategy},
 		Busy:     st.Locked, Decisions: st.State.Decisions, Warnings: slices.Clone(st.Warnings),
-		ContainerLabels: map[string]map[string]string{}, StackOf: map[string]string{}, Held: map[string]bool{},
+		ContainerLabels: map[string]map[string]string{}, Held: map[string]bool{},
 	}
 	names := st.HostNames()
 	for _, node := range st.nodes() {
@@ -186,10 +186,7 @@ func (st *Status) Inventory() backend.Inventory {
 		if err != nil {
 			inventory.Warnings = append(inventory.Warnings, fmt.Sprintf("ignored in the running service %s: %v", name, err))
 		}
-		if stack := s.Stack(); stack != "" && !slices.Contains(inventory.Stacks, stack) {
-			inventory.Stacks = append(inventory.Stacks, stack)
-		}
-		inventory.StackOf[name], inventory.Held[name] = s.Stack(), true
+		inventory.Held[name] = true
 		inventory.ContainerLabels[name] = s.Current.Spec.TaskTemplate.ContainerSpec.Labels
 		for _, slot := range s.Slots {
 			c := st.conditionOf(slot.Task)
