@@ -77,8 +77,11 @@ func (c *Coordinator) Close() { c.executor.Close() }
 // connectTimeout turns an engine that hangs into an error.
 const connectTimeout = 25 * time.Second
 
+// reachFunc returns a client for the agent, once it is known whether the engine is in a Swarm.
+type reachFunc func(isPlain bool) (agentapi.Client, error)
+
 // connect chooses the backend.
-func connect(ctx context.Context, config Config, reach func(isPlain bool) (agentapi.Client, error)) (_ *operate.Executor, err error) {
+func connect(ctx context.Context, config Config, reach reachFunc) (_ *operate.Executor, err error) {
 	var mu sync.Mutex
 	e := &operate.Executor{Docker: config.Docker, Guard: config.Guard, Now: time.Now, Notify: func(event Event) {
 		if config.Notify != nil {

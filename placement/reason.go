@@ -207,7 +207,7 @@ func (w Warning) String() string {
 	case WarnAwayFromHome:
 		return fmt.Sprintf("%s runs on %s and is now held there, but its data was on %s; if that copy is the real one, run `swarmplace data adopt %[1]s %[3]s`", w.Service, w.Node, w.Other)
 	case WarnUnseenVolumes:
-		return fmt.Sprintf("no volume of %s was found, but nodes without a fresh sample, such as %s, were not searched; "+
+		return fmt.Sprintf("no volume of %s was found, but nodes with no fresh sample (%s) were not searched; "+
 			"if one has its data, run `swarmplace data adopt %[1]s NODE`", w.Service, w.Node)
 	case WarnUnknownPeer:
 		return fmt.Sprintf("a rule of %s names %s, but there is no such service yet", w.Service, w.Other)

@@ -76,11 +76,14 @@ func (a *app) shows(command *cobra.Command, from *source, show func(_ coordinato
 	var as format
 	as.register(command)
 	command.RunE = func(command *cobra.Command, args []string) error {
-		cluster, err := a.observe(command.Context(), *from)
-		if err != nil {
-			return err
-		}
-		return show(cluster, as, args)
+		return a.connected(command.Context(), *from, func(c *coordinator.Coordinator) error {
+			cluster, err := c.Observe(command.Context())
+			if err != nil {
+				return err
+			}
+			a.err.Warnings(cluster.Warnings)
+			return show(cluster, as, args)
+		})
 	}
 	return command
 }
@@ -98,15 +101,6 @@ func (s *source) registerLive(command *cobra.Command) {
 func (s *source) register(command *cobra.Command) {
 	s.registerLive(command)
 	command.Flags().StringVar(&s.file, "cluster", "", "use this cluster `file` instead of a live cluster")
-}
-
-func (a *app) observe(ctx context.Context, s source) (cluster coordinator.Cluster, err error) {
-	err = a.connected(ctx, s, func(c *coordinator.Coordinator) error {
-		cluster, err = c.Observe(ctx)
-		return err
-	})
-	a.err.Warnings(cluster.Warnings)
-	return cluster, err
 }
 
 // engineFlags say which Docker engine and which agent to talk to.

@@ -33,17 +33,18 @@ func (a *app) nodesCommand() *cobra.Command {
 			if flags.watch && flags.source.file != "" {
 				return badinput.Errorf("a cluster file has no live load to watch; leave out --watch, or --cluster")
 			}
-			if flags.watch {
-				return a.connected(ctx, flags.source, func(c *coordinator.Coordinator) error {
+			return a.connected(ctx, flags.source, func(c *coordinator.Coordinator) error {
+				if flags.watch {
 					a.watchNodes(ctx, c, &flags)
 					return nil
-				})
-			}
-			cluster, err := a.observe(ctx, flags.source)
-			if err != nil {
-				return err
-			}
-			return flags.show(a.out, cluster)
+				}
+				cluster, err := c.Observe(ctx)
+				if err != nil {
+					return err
+				}
+				a.err.Warnings(cluster.Warnings)
+				return flags.show(a.out, cluster)
+			})
 		},
 	}
 	flags.source.register(command)

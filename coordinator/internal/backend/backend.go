@@ -129,7 +129,7 @@ func (r Request) StackName() string {
 	return r.Rollback
 }
 
-// Scaled returns the services of [Request.Scale] with their new counts. running returns a copy of a running spec, or nil.
+// Scaled returns the services of [Request.Scale] with their new counts. running returns a copy, or nil.
 func Scaled(replicas map[string]uint64, running func(name string) *swarm.ServiceSpec) (*compose.Stack, error) {
 	stack := &compose.Stack{}
 	for _, name := range slices.Sorted(maps.Keys(replicas)) {

@@ -2,7 +2,9 @@ package backend
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/images"
@@ -93,10 +95,29 @@ const (
 // IsFinal reports whether there is nothing more to wait for.
 func IsFinal(phase Phase) bool { return phase == Done || phase == Stuck || phase == Failed }
 
-// NotReady is the error for a service that was still awaited when its command ended.
-func NotReady(last Event) error {
-	detail := cmp.Or(last.Detail, string(last.Phase))
-	return fmt.Errorf("service %s: %d of %d replicas ready: %s", last.Service, last.Ready, last.Wanted, detail)
+// Failures returns an error for each service that has failed or, if cause has ended
+// the wait, was still awaited. last has each one's last event, and hint a command that shows more.
+func Failures(last []Event, cause error, hint string) error {
+	errs := []error{cause}
+	for _, e := range last {
+		if e.Phase == Failed {
+			errs = append(errs, fmt.Errorf("service %s: %s; see `%s %[1]s`", e.Service, e.Detail, hint))
+		} else if cause != nil && !IsFinal(e.Phase) {
+			detail := cmp.Or(e.Detail, string(e.Phase))
+			errs = append(errs, fmt.Errorf("service %s: %d of %d replicas ready: %s", e.Service, e.Ready, e.Wanted, detail))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Warnings collects distinct warnings.
+type Warnings []string
+
+// Warn passes over an empty one.
+func (w *Warnings) Warn(warning string) {
+	if warning != "" && !slices.Contains(*w, warning) {
+		*w = append(*w, warning)
+	}
 }
 
 // Outcome is where one service's replicas really are after an operation.

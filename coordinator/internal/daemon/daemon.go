@@ -67,14 +67,16 @@ type Daemon struct {
 
 	config  ServeConfig
 	agent   agentlink.Link
-	connect func(context.Context) (*operate.Executor, error)
+	connect connectFunc
 	history *recorder
 	// reconciler is nil unless the agent coordinates plain engines.
 	reconciler *reconciler.Reconciler
 }
 
+type connectFunc = func(context.Context) (*operate.Executor, error)
+
 // New returns a daemon for the agent behind link. connect reaches the cluster as a command on this host would.
-func New(config ServeConfig, link agentlink.Link, connect func(context.Context) (*operate.Executor, error)) (*Daemon, error) {
+func New(config ServeConfig, link agentlink.Link, connect connectFunc) (*Daemon, error) {
 	config.Logger, config.Rebalance = cmp.Or(config.Logger, slog.Default()), cmp.Or(config.Rebalance, RebalanceOff)
 	if policy, defaults := &config.Policy, autopilot.DefaultPolicy(); policy.MovesPerHour == 0 {
 		policy.MovesPerHour, policy.MinGainPercent = defaults.MovesPerHour, cmp.Or(policy.MinGainPercent, defaults.MinGainPercent)

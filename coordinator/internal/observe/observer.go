@@ -117,7 +117,8 @@ func (o *Observer) sizeImages(ctx context.Context, cluster *Cluster, wanted []pl
 	}
 	for i := range wanted {
 		service := &wanted[i]
-		if service.ImageBytes = cluster.imageBytes(service.Image); service.ImageBytes > 0 || cluster.inventory.File != "" {
+		service.ImageBytes = cluster.imageBytes(service.Image)
+		if service.ImageBytes > 0 || cluster.inventory.File != "" {
 			continue
 		}
 		if name := cmp.Or(service.Strategy, strategy, cluster.Snapshot.Strategy); name != "sa-pso" && name != "hybrid" {
@@ -197,7 +198,7 @@ func (c *Cluster) keepLocalVolumes() {
 		}
 	}
 	for _, service := range c.Snapshot.Services {
-		if slices.ContainsFunc(service.Running, func(replica placement.Replica) bool { return isUnknown[replica.Node] }) {
+		if slices.ContainsFunc(service.Running, func(r placement.Replica) bool { return isUnknown[r.Node] }) {
 			maps.DeleteFunc(c.remoteVolumes, func(volume string, _ bool) bool { return slices.Contains(service.Volumes, volume) })
 		}
 	}

@@ -100,11 +100,13 @@ func (e *Executor) planDeploy(ctx context.Context, view backend.View, request ba
 	toPlace := c.Diff.Request()
 	toPlace.Explain, toPlace.Diagnose, toPlace.Replan = options.Explain, true, options.Replan
 	d, started := &p.result, e.Now()
-	if d.Plan, err = placement.Place(ctx, c.Cluster.Snapshot, toPlace, options.Placement); err != nil || ctx.Err() != nil {
+	d.Plan, err = placement.Place(ctx, c.Cluster.Snapshot, toPlace, options.Placement)
+	if err != nil || ctx.Err() != nil {
 		return p, cmp.Or(context.Cause(ctx), badinput.Mark(err))
 	}
 	d.Elapsed = e.Now().Sub(started)
-	if d.deployment, d.summary, err = c.target.Prepare(ctx, c.Diff, d.Plan); err == nil && !options.AllowTwoWriters {
+	d.deployment, d.summary, err = c.target.Prepare(ctx, c.Diff, d.Plan)
+	if err == nil && !options.AllowTwoWriters {
 		err = d.summary.Diff.CheckWriters(d.Plan)
 	}
 	if err != nil {

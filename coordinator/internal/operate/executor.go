@@ -92,7 +92,8 @@ func run[R any](ctx context.Context, e *Executor, op operation[R]) (result R, er
 		return result, err
 	}
 	announce := func(final planned[R]) {
-		if result = final.result; op.announce != nil {
+		result = final.result
+		if op.announce != nil {
 			op.announce(result)
 		}
 	}

@@ -194,7 +194,8 @@ func (e *Executor) Automatic(ctx context.Context, rebalancer *autopilot.Rebalanc
 		for i := range moves {
 			moves[i].Automatic = true
 		}
-		p.result, p.steps = verdict.Steps, []step{&moveReplicas{cluster: &cluster, moves: moves, settle: automaticSettle}}
+		p.result = verdict.Steps
+		p.steps = []step{&moveReplicas{cluster: &cluster, moves: moves, settle: automaticSettle}}
 		return p, nil
 	}
 	_, err = run(ctx, e, op)

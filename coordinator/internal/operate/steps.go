@@ -113,7 +113,7 @@ func (s *moveReplicas) run(ctx context.Context, e *Executor, lock backend.Lock) 
 	return errors.Join(errs...)
 }
 
-// checkNodes fails if the destination cannot get the image, or one of the two nodes has gone silent since the plan was made.
+// checkNodes fails if the destination cannot get the image, or either node has gone silent since the plan.
 func (s *moveReplicas) checkNodes(ctx context.Context, e *Executor, move autopilot.Decision) error {
 	if _, err := e.pull(ctx, pullsFor(s.cluster, move), move.Service+" was not moved"); err != nil {
 		return err
@@ -181,7 +181,8 @@ func (e *Executor) pull(ctx context.Context, pulls []pull, consequence string) (
 	byImage, nodeNames := map[string]wire.Orders{}, map[string]string{}
 	for _, p := range pulls {
 		order := byImage[p.image]
-		order.Image, order.Login, order.NodeIDs = p.image, cmp.Or(order.Login, p.login), append(order.NodeIDs, p.node.ID)
+		order.Image, order.Login = p.image, cmp.Or(order.Login, p.login)
+		order.NodeIDs = append(order.NodeIDs, p.node.ID)
 		byImage[p.image], nodeNames[p.node.ID] = order, p.node.Name
 	}
 	for _, image := range slices.Sorted(maps.Keys(byImage)) {

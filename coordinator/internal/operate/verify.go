@@ -72,7 +72,7 @@ func (e *Executor) logMovesOf(ctx context.Context, d plannedDeploy, outcomes []b
 		failure := awaitErr
 		if i := slices.IndexFunc(outcomes, func(o backend.Outcome) bool { return o.Service == move.Service }); i >= 0 {
 			failure = cmp.Or(failure, errors.New(cmp.Or(outcomes[i].Drift, "it did not arrive")))
-			if slices.ContainsFunc(outcomes[i].Nodes, func(count placement.NodeCount) bool { return count.Node == move.To }) {
+			if slices.ContainsFunc(outcomes[i].Nodes, func(n placement.NodeCount) bool { return n.Node == move.To }) {
 				failure = nil
 			}
 		}
@@ -93,7 +93,8 @@ func (e *Executor) planLaterMoves(ctx context.Context, view backend.View, d plan
 	for _, move := range slices.Backward(d.summary.LaterMoves) {
 		moves = slices.Insert(moves, 0, deployMove(move, reasonPlanned))
 	}
-	if p.scope.Services = services; len(moves) > 0 {
+	p.scope.Services = services
+	if len(moves) > 0 {
 		p.steps = []step{&moveReplicas{cluster: &cluster, moves: moves, areIndependent: true}}
 	}
 	return p, err
@@ -177,7 +178,7 @@ func movesBack(c *observe.Cluster, service *placement.Service, planned *placemen
 	return moves
 }
 
-// reachable returns a move's destination if Swarm can be steered there, and otherwise the roomiest planned node where it can.
+// reachable returns the destination if Swarm can be steered there, or else the roomiest planned node where it can.
 func reachable(service *placement.Service, planned *placement.ServicePlan, move placement.Move, headroom map[string]float64) string {
 	have := map[string]int{}
 	for _, replica := range service.Running {

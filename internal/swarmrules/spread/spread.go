@@ -13,7 +13,7 @@ func Lead(onNode, replicas int) int { return replicas - 2*onNode }
 // Most returns how many of a service's replicas the node is sure to reach.
 func Most(replicas int) int { return replicas / 2 }
 
-// CanMove reports whether a replica is sure to reach a node. It is if no third node is a rival, since the source can be closed.
+// CanMove reports whether a replica is sure to reach a node. With no third node, the source is closed instead.
 func CanMove(onSource, onDestination, replicas int) bool {
 	return Lead(onDestination, replicas) > 0 || onSource+onDestination == replicas
 }

@@ -1,9 +1,9 @@
 package engines
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
@@ -41,14 +41,14 @@ func (t *target) Prepare(_ context.Context, d diff.Diff, plan placement.Plan) (b
 		edit.Put = append(edit.Put, put)
 		isNewVersion = isNewVersion || c.Running == nil || len(c.Fields) > 0
 		if planned.Shuffles {
-			t.warn(name + " stops first on the hosts where it stays, since its port cannot be published twice")
+			t.Warn(name + " stops first on the hosts where it stays, since its port cannot be published twice")
 		}
 	}
 	if isNewVersion {
 		edit.Stack = t.request.StackName()
 	}
 	writes := len(edit.Put)+len(edit.Remove)+len(edit.Homes) > 0
-	summary := backend.Summary{Diff: d, Warnings: t.warnings, Logins: t.logins, Writes: writes}
+	summary := backend.Summary{Diff: d, Warnings: t.Warnings, Logins: t.logins, Writes: writes}
 	return &deployment{t, d.Changes, plan, edit}, summary, nil
 }
 
@@ -81,14 +81,6 @@ func (d *deployment) Await(ctx context.Context, services []string) (outcomes []b
 		}
 		return isDone, nil
 	})
-	errs := []error{err}
-	for _, name := range services {
-		switch event := events[name]; {
-		case event.Phase == backend.Failed:
-			errs = append(errs, fmt.Errorf("service %s: %s; see `swarmplace logs %[1]s`", name, event.Detail))
-		case err != nil && event.Phase != backend.Done && event.Phase != "":
-			errs = append(errs, backend.NotReady(event))
-		}
-	}
-	return outcomes, errors.Join(errs...)
+	last := slices.SortedFunc(maps.Values(events), func(a, b backend.Event) int { return cmp.Compare(a.Service, b.Service) })
+	return outcomes, backend.Failures(last, err, "swarmplace logs")
 }

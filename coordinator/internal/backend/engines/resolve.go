@@ -24,18 +24,12 @@ import (
 // target is a request, resolved into the versions that it wants.
 type target struct {
 	view
-	request  backend.Request
-	wanted   []reconciler.Version
-	warnings []string
+	request backend.Request
+	wanted  []reconciler.Version
+	backend.Warnings
 	// blobs is keyed by digest, and logins by service.
 	blobs  map[string][]byte
 	logins map[string]string
-}
-
-func (t *target) warn(warning string) {
-	if warning != "" && !slices.Contains(t.warnings, warning) {
-		t.warnings = append(t.warnings, warning)
-	}
 }
 
 // Resolve implements [backend.View].
@@ -62,7 +56,7 @@ func (v view) Resolve(ctx context.Context, request backend.Request) (_ backend.T
 func (t *target) beside(model placement.Service, version reconciler.Version, current *reconciler.Service) diff.Service {
 	model.LocalData = model.LocalData || current.ImageVolume
 	if host := t.ExcuseStranded(&model, current); host != "" {
-		t.warn(fmt.Sprintf("%s waits for %s, which is down or drained, and is not started elsewhere", model.Name, t.HostNames()[host]))
+		t.Warn(fmt.Sprintf("%s waits for %s, which is down or drained, and is not started elsewhere", model.Name, t.HostNames()[host]))
 	}
 	service := diff.Service{Model: model, Wanted: fieldsOf(version), Running: fieldsOf(current.Current)}
 	service.Retry = slices.ContainsFunc(current.Slots, (*reconciler.Slot).HasFailedForGood)
@@ -102,7 +96,7 @@ func (t *target) versions(ctx context.Context) (versions []reconciler.Version, e
 		return versions, nil
 	}
 	stack := t.request.Stack
-	t.warnings = stack.PlainWarnings()
+	t.Warnings = stack.PlainWarnings()
 	if err := checkOrder(stack); err != nil {
 		return nil, badinput.Mark(err)
 	}
@@ -139,7 +133,7 @@ func (t *target) versionOf(spec swarm.ServiceSpec) (v reconciler.Version, err er
 	} else if login != "" {
 		v.Login, t.logins[spec.Name] = t.blob([]byte(login)), login
 	}
-	t.warn(t.request.Images.Pin(&spec, current))
+	t.Warn(t.request.Images.Pin(&spec, current))
 	if err := t.addFiles(&v, template.ContainerSpec); err != nil {
 		return v, err
 	}
@@ -209,10 +203,10 @@ func (t *target) warnOfIgnored(spec *swarm.ServiceSpec) {
 	note("update_config.max_failure_ratio", spec.UpdateConfig != nil && spec.UpdateConfig.MaxFailureRatio > 0)
 	note("credential_spec", template.ContainerSpec.Privileges != nil && template.ContainerSpec.Privileges.CredentialSpec != nil)
 	if len(ignored) > 0 {
-		t.warn(fmt.Sprintf("%s: ignored on plain engines: %s", spec.Name, strings.Join(ignored, ", ")))
+		t.Warn(fmt.Sprintf("%s: ignored on plain engines: %s", spec.Name, strings.Join(ignored, ", ")))
 	}
 	if resources := template.Resources; resources != nil && resources.Reservations != nil && len(resources.Reservations.GenericResources) > 0 {
-		t.warn(spec.Name + ": generic resources are counted, but no device is handed to the container")
+		t.Warn(spec.Name + ": generic resources are counted, but no device is handed to the container")
 	}
 }
 

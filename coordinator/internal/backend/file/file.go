@@ -64,7 +64,7 @@ func (b *Backend) Inventory() backend.Inventory {
 	return inventory
 }
 
-// Resolve implements [backend.View]. What a live cluster would learn from its registry and its history comes from the file.
+// Resolve implements [backend.View]. The file stands in for the registry and for the usage history.
 func (b *Backend) Resolve(_ context.Context, request backend.Request) (backend.Target, diff.Stack, error) {
 	if request.Stack == nil {
 		return nil, diff.Stack{}, errNotLive
@@ -109,7 +109,7 @@ func fieldsOf(s placement.Service) servicespec.Fields {
 	return servicespec.Fields{
 		"TaskTemplate.ContainerSpec.Image":    s.Image,
 		"TaskTemplate.ContainerSpec.Mounts":   fmt.Sprint(s.Volumes, s.Binds),
-		"TaskTemplate.Resources.Reservations": fmt.Sprint(s.Reserved.NanoCPUs, s.Reserved.MemoryBytes, s.Reserved.Generic),
+		"TaskTemplate.Resources.Reservations": fmt.Sprintf("%+v", s.Reserved),
 		"TaskTemplate.Resources.Limits":       fmt.Sprint(s.Limit.NanoCPUs, s.Limit.MemoryBytes),
 		servicespec.PlacementFields:           fmt.Sprint(s.Constraints, s.Spread, s.MaxPerNode),
 		"EndpointSpec.Ports":                  fmt.Sprint(s.HostPorts),

@@ -4,7 +4,7 @@
 //   - deploy_* take a request through resolve, prepare, apply and await.
 //   - steer* connect one service to package [steering], which chooses the writes.
 //   - lock shares the cluster between commands, and sweep* clear up after those that died.
-//   - homes and records are what swarmplace stores in Swarm configs.
+//   - constraints holds services to their data and levels for good, and records is what is stored in Swarm configs.
 package swarm
 
 import (

@@ -167,7 +167,7 @@ func (d *Deployment) sendOnce(ctx context.Context, c *applied) error {
 	if c.current != nil && !c.replacesAll() {
 		d.backend.noteRollbackTarget(d.state, c.current, false)
 		// Whatever might restart a task, or replace one that waits for a node, waits for the next version.
-		if tasks := c.tasks; d.hasLogin(&c.change) || mayHaveOldLogin(c.current, tasks) || tasks.Any(swarmrules.IsUnassigned) {
+		if d.hasLogin(&c.change) || mayHaveOldLogin(c.current, c.tasks) || c.tasks.Any(swarmrules.IsUnassigned) {
 			spec = d.withKeptHandles(c)
 		}
 	}

@@ -3,7 +3,6 @@ package swarm
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -39,7 +38,7 @@ func (d *Deployment) Await(ctx context.Context, services []string) ([]backend.Ou
 	for interval := time.Duration(0); ; interval = awaitInterval {
 		v, err := w.look(ctx, interval, ids)
 		if err != nil {
-			return nil, d.unfinished(monitors, err)
+			return nil, failures(monitors, err)
 		}
 		// A task may crash only because another service is not up yet.
 		othersStarting := slices.ContainsFunc(monitors, (*monitor).startingWell)
@@ -55,30 +54,20 @@ func (d *Deployment) Await(ctx context.Context, services []string) ([]backend.Ou
 			finished = finished && m.final()
 		}
 		if finished {
-			return d.outcomes(monitors, v), failures(monitors)
+			return d.outcomes(monitors, v), failures(monitors, nil)
 		}
 	}
 }
 
-func failures(monitors []*monitor) error {
-	var errs []error
-	for _, m := range monitors {
-		if m.event.Phase == backend.Failed {
-			errs = append(errs, fmt.Errorf("service %s: %s; see `docker service ps --no-trunc %[1]s`", m.spec.Name, m.event.Detail))
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (d *Deployment) unfinished(monitors []*monitor, cause error) error {
-	errs := []error{cause, failures(monitors)}
-	for _, m := range monitors {
+func failures(monitors []*monitor, cause error) error {
+	last := make([]backend.Event, len(monitors))
+	for i, m := range monitors {
+		last[i] = m.event
 		if !m.final() {
-			m.event.Detail = cmp.Or(m.lastError, m.event.Detail)
-			errs = append(errs, backend.NotReady(m.event))
+			last[i].Detail = cmp.Or(m.lastError, m.event.Detail)
 		}
 	}
-	return errors.Join(errs...)
+	return backend.Failures(last, cause, "docker service ps --no-trunc")
 }
 
 func (d *Deployment) outcomes(monitors []*monitor, v view) []backend.Outcome {

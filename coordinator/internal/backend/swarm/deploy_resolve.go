@@ -21,14 +21,13 @@ import (
 
 // target is a request, resolved into the specs that it wants.
 type target struct {
-	backend *Backend
-	state   *State
-	// lock is nil if the state was read without it.
+	backend  *Backend
+	state    *State
 	lock     *Lock
 	request  backend.Request
 	stack    *compose.Stack
 	services []wanted
-	warnings []string
+	backend.Warnings
 }
 
 // wanted is one service of the stack, beside the running one.
@@ -45,16 +44,8 @@ type wanted struct {
 }
 
 // Resolve implements [backend.View].
-func (s *State) Resolve(ctx context.Context, request backend.Request) (backend.Target, diff.Stack, error) {
-	return (&target{backend: s.backend, state: s, request: request}).resolve(ctx)
-}
-
-// Resolve implements [backend.View].
-func (l *Lock) Resolve(ctx context.Context, request backend.Request) (backend.Target, diff.Stack, error) {
-	return (&target{backend: l.backend, state: l.State, lock: l, request: request}).resolve(ctx)
-}
-
-func (t *target) resolve(ctx context.Context) (_ backend.Target, stack diff.Stack, err error) {
+func (s *State) Resolve(ctx context.Context, request backend.Request) (_ backend.Target, stack diff.Stack, err error) {
+	t := &target{backend: s.backend, state: s, lock: s.lock, request: request}
 	if t.stack, err = t.state.stackFor(t.request); err != nil {
 		return nil, stack, err
 	}
@@ -72,7 +63,7 @@ func (t *target) resolve(ctx context.Context) (_ backend.Target, stack diff.Stac
 	for name, options := range t.stack.Networks {
 		drivers[name] = cmp.Or(drivers[name], options.Driver)
 	}
-	stack, t.warnings = diff.Stack{Name: t.stack.Name, Prune: t.request.Prune}, slices.Clone(t.stack.Warnings)
+	stack, t.Warnings = diff.Stack{Name: t.stack.Name, Prune: t.request.Prune}, slices.Clone(t.stack.Warnings)
 	for i := range t.stack.Services {
 		w, err := t.resolveService(&t.stack.Services[i], drivers)
 		if err != nil {
@@ -98,24 +89,18 @@ func (s *State) stackFor(request backend.Request) (*compose.Stack, error) {
 	return request.Stack, nil
 }
 
-func (t *target) warn(warning string) {
-	if warning != "" && !slices.Contains(t.warnings, warning) {
-		t.warnings = append(t.warnings, warning)
-	}
-}
-
 func (t *target) resolveService(spec *api.ServiceSpec, networkDrivers map[string]string) (w wanted, err error) {
 	w = wanted{spec: asWritten(servicespec.Clone(spec)), current: t.state.service(spec.Name)}
 	if w.login.token, err = t.request.Images.Login(servicespec.Image(&w.spec.TaskTemplate)); err != nil {
 		return w, err
 	}
 	if t.request.Stack != nil {
-		t.warn(t.request.Images.Pin(&w.spec, t.state.spec(spec.Name)))
+		t.Warn(t.request.Images.Pin(&w.spec, t.state.spec(spec.Name)))
 	}
 	t.state.linkResources(&w.spec)
 	if w.current != nil {
 		w.tasks, w.spec.TaskTemplate.ForceUpdate = t.state.tasks[w.current.ID], w.current.Spec.TaskTemplate.ForceUpdate
-		t.warn(t.leaveToScaler(&w))
+		t.Warn(t.leaveToScaler(&w))
 	}
 	if w.model, err = servicespec.Model(w.spec, networkDrivers); err != nil {
 		return w, badinput.Errorf("service %s: %w", spec.Name, err)

@@ -100,7 +100,7 @@ func (t *target) checkPorts(spec *api.ServiceSpec) error {
 
 func (t *target) isPruned(service *api.Service) bool {
 	return t.request.Prune && t.stack.Name != "" && servicespec.Stack(service.Spec.Labels) == t.stack.Name &&
-		!slices.ContainsFunc(t.stack.Services, func(spec api.ServiceSpec) bool { return spec.Name == service.Spec.Name })
+		!slices.ContainsFunc(t.stack.Services, func(s api.ServiceSpec) bool { return s.Name == service.Spec.Name })
 }
 
 func clash(a, b api.PortConfig) bool {

@@ -18,7 +18,9 @@ import (
 
 // State is everything that Swarm holds, read with one call for each kind of object.
 type State struct {
-	backend  *Backend
+	backend *Backend
+	// lock is nil if the state was read without it.
+	lock     *Lock
 	nodes    []api.Node
 	services []api.Service
 	networks []network.Summary
@@ -47,9 +49,12 @@ func (b *Backend) observe(ctx context.Context) (*State, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)
-	nodes, services := list(ctx, group, "nodes", b.docker.NodeList), list(ctx, group, "services", b.docker.ServiceList)
-	secrets, configs := list(ctx, group, "secrets", b.docker.SecretList), list(ctx, group, "configs", b.docker.ConfigList)
-	networks, tasks := list(ctx, group, "networks", b.docker.NetworkList), list(ctx, group, "tasks", b.listTasks)
+	nodes := list(ctx, group, "nodes", b.docker.NodeList)
+	services := list(ctx, group, "services", b.docker.ServiceList)
+	secrets := list(ctx, group, "secrets", b.docker.SecretList)
+	configs := list(ctx, group, "configs", b.docker.ConfigList)
+	networks := list(ctx, group, "networks", b.docker.NetworkList)
+	tasks := list(ctx, group, "tasks", b.listTasks)
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
