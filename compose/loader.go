@@ -2,14 +2,20 @@ package compose
 
 import (
 	"errors"
+	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/docker/cli/cli/compose/loader"
 	"github.com/docker/cli/cli/compose/schema"
 	"github.com/docker/cli/cli/compose/types"
 	"github.com/sirupsen/logrus"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/swarmplace/swarmplace/internal/textfile"
 )
 
 // load merges the files with Docker's loader.
@@ -108,4 +114,101 @@ func (r *warningRecorder) recorded() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.messages)
+}
+
+// project is the files of a stack and their surroundings, before Docker's loader sees them.
+type project struct {
+	files       []*file
+	workingDir  string
+	environment map[string]string
+	options     Options
+	warnings    []string
+	// dependsOn is set by Compose's loader alone, since Docker's cannot hold a condition.
+	dependsOn map[string][]Dependency
+	// readWarnings are those from before any loader ran.
+	readWarnings []string
+	// interpolated says that Compose's loader has filled the variables in already.
+	interpolated bool
+	inline       []inline
+	bounds       bounds
+}
+
+// file is one stack file, parsed twice: for Docker's loader, and for its line numbers.
+type file struct {
+	path    string
+	text    []byte
+	content map[string]any
+	root    *yaml.Node
+}
+
+func readProject(options Options) (*project, error) {
+	if len(options.Files) == 0 {
+		return nil, errors.New("no stack file was given; name one, or - for standard input")
+	}
+	if first := slices.Index(options.Files, textfile.Stdin); first >= 0 && slices.Contains(options.Files[first+1:], textfile.Stdin) {
+		return nil, errors.New("standard input can be read only once; give - for one file at most")
+	}
+	first, err := filepath.Abs(options.Files[0])
+	if err != nil {
+		return nil, fmt.Errorf("find the folder of %s: %w", options.Files[0], err)
+	}
+	p := &project{options: options, workingDir: filepath.Dir(first), environment: map[string]string{}, bounds: bounds{seen: map[string]bool{}}}
+	for _, entry := range options.Environ {
+		if name, value, ok := strings.Cut(entry, "="); ok && name != "" {
+			p.environment[name] = value
+		}
+	}
+	for _, path := range options.Files {
+		text, err := textfile.Read(path, options.Stdin)
+		if err != nil {
+			return nil, err
+		}
+		if err := p.addFile(path, text); err != nil {
+			return nil, err
+		}
+	}
+	p.readWarnings = slices.Clone(p.warnings)
+	return p, p.addEnvFiles(options.EnvFiles)
+}
+
+func (p *project) addFile(path string, text []byte) error {
+	name := textfile.Name(path)
+	documents, err := textfile.YAMLDocuments(name, text, maxValues)
+	if err != nil {
+		return err
+	}
+	root := documents[0]
+	if root.Kind != yaml.MappingNode {
+		return fmt.Errorf("%s:%d: this is not a stack file, which is a mapping with a services key", name, root.Line)
+	}
+	if err := p.bounds.check(name, p.workingDir, root); err != nil {
+		return err
+	}
+	if tidy(root) {
+		if text, err = yaml.Marshal(root); err != nil {
+			return textfile.YAMLError(name, text, err)
+		}
+	}
+	content, err := loader.ParseYAML(text)
+	if err != nil {
+		return textfile.YAMLError(name, text, err)
+	}
+	if len(documents) > 1 {
+		p.warn(fmt.Sprintf("%s:%d: only the first YAML document is read; put the others in files of their own", name, documents[1].Line))
+	}
+	// Docker's schema does not know the key. The stack's name is read from root.
+	delete(content, "name")
+	p.files = append(p.files, &file{path: path, text: text, content: content, root: root})
+	return nil
+}
+
+func (p *project) lookup(name string) (string, bool) {
+	value, ok := p.environment[name]
+	return value, ok
+}
+
+func (p *project) warn(warning string) {
+	if !slices.Contains(p.warnings, warning) {
+		p.warnings = append(p.warnings, warning)
+	}
 }

@@ -50,7 +50,7 @@ func (c *Coordinator) Remove(ctx context.Context, stack string) (found bool, err
 // fails, since the later ones may count on it. A drain that would leave something
 // behind is returned without an error, as a plan that does not fit, and nothing is moved.
 func (c *Coordinator) Move(ctx context.Context, options MoveOptions) (MoveResult, error) {
-	return c.executor.Move(ctx, options)
+	return c.executor.RebalanceOrDrain(ctx, options)
 }
 
 // Activate lets a node take tasks again.
@@ -106,19 +106,19 @@ func (c *Cluster) CheckStacks(stacks []string) error {
 
 // Observe reads the cluster. It writes nothing.
 func (c *Coordinator) Observe(ctx context.Context) (Cluster, error) {
-	cluster, err := c.executor.Look(ctx)
+	cluster, err := c.executor.Observe(ctx)
 	return Cluster(cluster), err
 }
 
 // Data lists the services that have local data or a home, in name order, and any warnings.
 func (c *Coordinator) Data(ctx context.Context) ([]Data, []string, error) {
-	cluster, err := c.executor.Look(ctx)
+	cluster, err := c.executor.Observe(ctx)
 	return cluster.Data(), cluster.Warnings, err
 }
 
 // Decisions returns the log of moves made, proposed and held back, oldest first.
 func (c *Coordinator) Decisions(ctx context.Context) ([]Decision, error) {
-	view, err := c.executor.Backend.Observe(ctx)
+	view, err := c.executor.Backend.Read(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -56,6 +56,8 @@ type Node struct {
 	// Images and Volumes name the images and local volumes that exist here.
 	Images  []string
 	Volumes []string
+	// RemoteVolumes names the volumes here whose data is elsewhere, such as NFS mounts.
+	RemoteVolumes []string
 	// VolumesUnknown says that the node reports, but that Volumes may be incomplete.
 	VolumesUnknown bool
 	// MissingPaths lists the sources of bind mounts that are known not to exist here.

@@ -97,7 +97,7 @@ func everyField() placement.Snapshot {
 				Capacity:   placement.Resources{NanoCPUs: 15e8, MemoryBytes: 1<<30 + 1, NetworkBitsPerSec: 1e9, DiskBytes: 1 << 40, DiskIOBytesPerSec: 1 << 28},
 				Reservable: placement.Reservation{NanoCPUs: 4e9, MemoryBytes: 8 << 30, Generic: map[string]int64{"gpu": 2}},
 				Used:       placement.Resources{NanoCPUs: 1, DiskBytes: 7},
-				Images:     []string{"nginx:1.27"}, Volumes: []string{"data"}, VolumesUnknown: true, MissingPaths: []string{"/srv"},
+				Images:     []string{"nginx:1.27"}, Volumes: []string{"data"}, RemoteVolumes: []string{"nfs"}, VolumesUnknown: true, MissingPaths: []string{"/srv"},
 				Sustained: &use, Outside: &placement.History{Mean: use},
 			},
 			{Name: "b", Plugins: []placement.Plugin{}, Capacity: placement.Resources{NanoCPUs: 1e9, MemoryBytes: 1 << 30}},

@@ -83,7 +83,7 @@ func (c *cluster) readNode(v value) {
 	valuesBefore := v.file.values
 	fields := v.record("name", "count", "id", "hostname", "address", "role", "availability", "state", "platform", "labels",
 		"engine_labels", "plugins", "capacity", "reservable", "used", "sustained", "outside", "stale", "generic", "images", "volumes",
-		"volumes_unknown", "missing_paths")
+		"remote_volumes", "volumes_unknown", "missing_paths")
 	node := placement.Node{
 		Name:         fields.get("name").required().word(),
 		ID:           fields.get("id").word(),
@@ -101,7 +101,7 @@ func (c *cluster) readNode(v value) {
 		Volumes:      fields.get("volumes").words(),
 		MissingPaths: fields.get("missing_paths").words(),
 	}
-	node.VolumesUnknown = fields.get("volumes_unknown").boolean()
+	node.RemoteVolumes, node.VolumesUnknown = fields.get("remote_volumes").words(), fields.get("volumes_unknown").boolean()
 	readCapacity(&node, fields)
 	if sustained := fields.get("sustained"); sustained.isSet() {
 		node.Sustained = new(resources(sustained.record(resourceKeys...).sizes()))

@@ -65,7 +65,8 @@ type nodeEntry struct {
 	Volumes      []string          `json:"volumes,omitempty"       yaml:"volumes,omitempty"`
 	MissingPaths []string          `json:"missing_paths,omitempty" yaml:"missing_paths,omitempty"`
 
-	VolumesUnknown bool `json:"volumes_unknown,omitempty" yaml:"volumes_unknown,omitempty"`
+	RemoteVolumes  []string `json:"remote_volumes,omitempty"  yaml:"remote_volumes,omitempty"`
+	VolumesUnknown bool     `json:"volumes_unknown,omitempty" yaml:"volumes_unknown,omitempty"`
 }
 
 type serviceEntry struct {
@@ -200,8 +201,8 @@ func describeNode(node *placement.Node, inUse placement.Resources) nodeEntry {
 		Capacity:   describeAmounts(node.Capacity, cpuAndMemory),
 		Reservable: describeAmounts(reserved(node.Reservable), cpuAndMemory),
 		Used:       describeAmounts(node.Used, inUse),
-		Stale:      node.Stale, Generic: node.Reservable.Generic, Images: node.Images,
-		Volumes: node.Volumes, VolumesUnknown: node.VolumesUnknown, MissingPaths: node.MissingPaths,
+		Stale:      node.Stale, Generic: node.Reservable.Generic, Images: node.Images, MissingPaths: node.MissingPaths,
+		Volumes: node.Volumes, RemoteVolumes: node.RemoteVolumes, VolumesUnknown: node.VolumesUnknown,
 	}
 	if entry.Outside = describeHistory(node.Outside); node.Sustained != nil {
 		entry.Sustained = new(describeAmounts(*node.Sustained, cpuAndMemory))

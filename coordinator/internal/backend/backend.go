@@ -4,8 +4,10 @@ package backend
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/moby/moby/api/types/swarm"
@@ -15,12 +17,14 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/images"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
 	"github.com/swarmplace/swarmplace/internal/badinput"
+	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
 // Backend is a connection to a cluster.
 type Backend interface {
-	Observe(context.Context) (View, error)
+	// Read returns what the cluster holds, without its load.
+	Read(context.Context) (View, error)
 	// Lock waits for the turn to plan, and until no other operation holds anything in scope. It clears up after any that died.
 	Lock(ctx context.Context, operation string, scope Scope) (Lock, error)
 	// Record adds to the log of moves. It needs no lock.
@@ -83,7 +87,8 @@ type Lock interface {
 
 // Target is a request that has been resolved against one view.
 type Target interface {
-	// Prepare works out the writes that would carry out a plan. It writes nothing.
+	// Prepare works out the writes that would carry out a plan. It changes nothing.
+	// Only a write that must fail can show a changed secret, and a dry run does not try that.
 	Prepare(context.Context, diff.Diff, placement.Plan) (Deployment, Summary, error)
 }
 
@@ -169,4 +174,40 @@ func Pause(ctx context.Context, d time.Duration) error {
 	case <-time.After(d):
 		return nil
 	}
+}
+
+// CheckPlain refuses what plain engines cannot run: a job, or a depends_on that could never be met.
+func CheckPlain(stack *compose.Stack) error {
+	cleared := map[string]bool{}
+	var visit func(path []string) error
+	visit = func(path []string) error {
+		name := path[len(path)-1]
+		if slices.Index(path, name) < len(path)-1 {
+			return fmt.Errorf("depends_on goes round in a circle: %s; drop one", strings.Join(path, ", "))
+		}
+		for _, dependency := range stack.DependsOn[name] {
+			i := slices.IndexFunc(stack.Services, func(s swarm.ServiceSpec) bool { return s.Name == dependency.Service })
+			switch {
+			case i < 0:
+				return fmt.Errorf("service %s depends on %s, which the stack does not have; add it, or drop it from depends_on", name, dependency.Service)
+			case dependency.Completes && servicespec.RestartsAlways(&stack.Services[i]):
+				return fmt.Errorf("service %s waits for %s to complete, which always restarts; give that `restart: on-failure`", name, dependency.Service)
+			case !cleared[dependency.Service]:
+				if err := visit(append(slices.Clip(path), dependency.Service)); err != nil {
+					return err
+				}
+			}
+		}
+		cleared[name] = true
+		return nil
+	}
+	for _, spec := range stack.Services {
+		if servicespec.IsJob(&spec) {
+			return badinput.Errorf("service %s: plain engines have no job modes; drop the mode, and set restart_policy's condition to on-failure or none", spec.Name)
+		}
+		if err := visit([]string{spec.Name}); err != nil {
+			return badinput.Mark(err)
+		}
+	}
+	return nil
 }

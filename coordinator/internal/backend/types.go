@@ -51,8 +51,8 @@ type Inventory struct {
 	// Operations describes those that hold the lock, and Leftovers what dead ones have not undone.
 	Operations []string
 	Leftovers  []Leftover
-	// Unbound names the services whose required levels a failover would ignore.
-	Unbound []string
+	// UnenforcedLevels names the services whose required levels a failover would ignore.
+	UnenforcedLevels []string
 	// Unscheduled names those with a task that Swarm's scheduler has long left without an answer.
 	Unscheduled []string
 	// OldPorts names those with a task that a change of ports has not reached.

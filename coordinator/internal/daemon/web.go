@@ -173,7 +173,7 @@ func (c *cache) observe(ctx context.Context) (_ *dashboard.Cluster, err error) {
 			return nil, err
 		}
 	}
-	cluster, err := c.executor.Look(ctx)
+	cluster, err := c.executor.Observe(ctx)
 	if err != nil {
 		c.executor.Close()
 		c.executor = nil // the engine may have joined or left a Swarm

@@ -123,9 +123,9 @@ func (d Diff) Request() placement.Request {
 	return request
 }
 
-// In returns the change's part of a plan that was made for its diff.
-func (c Change) In(plan placement.Plan) *placement.ServicePlan {
-	i, _ := slices.BinarySearchFunc(plan.Services, c.Model.Name, func(s placement.ServicePlan, name string) int {
+// PlanOf returns a wanted service's part of a plan.
+func PlanOf(plan placement.Plan, name string) *placement.ServicePlan {
+	i, _ := slices.BinarySearchFunc(plan.Services, name, func(s placement.ServicePlan, name string) int {
 		return cmp.Compare(s.Name, name)
 	})
 	return &plan.Services[i]
@@ -133,7 +133,7 @@ func (c Change) In(plan placement.Plan) *placement.ServicePlan {
 
 // IsDue reports whether the service needs a write, for its settings or for the plan.
 func (c Change) IsDue(plan placement.Plan) bool {
-	return len(c.Fields) > 0 || c.retry || c.In(plan).Action != placement.None
+	return len(c.Fields) > 0 || c.retry || PlanOf(plan, c.Model.Name).Action != placement.None
 }
 
 // Restarts counts the running replicas that the plan replaces or moves.
@@ -141,7 +141,7 @@ func (c Change) Restarts(plan placement.Plan) (count int) {
 	if c.Model.Change != placement.Replaced {
 		return c.moves(plan)
 	}
-	for _, node := range c.In(plan).Nodes {
+	for _, node := range PlanOf(plan, c.Model.Name).Nodes {
 		count += node.Replicas
 	}
 	return min(count, len(c.Running.Running))
@@ -162,7 +162,7 @@ func (c Change) LacksImage(plan placement.Plan) (nodes []string) {
 		return nil
 	}
 	isNew, movesAny := c.Model.Image != c.Running.Image, c.moves(plan) > 0
-	for _, planned := range c.In(plan).Nodes {
+	for _, planned := range PlanOf(plan, c.Model.Name).Nodes {
 		isThere := func(replica placement.Replica) bool { return replica.Node == planned.Node }
 		if isNew || movesAny && !slices.ContainsFunc(c.Running.Running, isThere) {
 			nodes = append(nodes, planned.Node)
@@ -179,7 +179,7 @@ func (d Diff) CheckWriters(plan placement.Plan) error {
 	for _, c := range d.Changes {
 		overlaps := c.Model.Change == placement.Replaced && c.Model.StartFirst
 		// A plain engine that is away may still run its container.
-		if home := c.In(plan).Home; overlaps && home != "" && (d.plain || len(c.Running.Running) > 0) {
+		if home := PlanOf(plan, c.Model.Name).Home; overlaps && home != "" && (d.plain || len(c.Running.Running) > 0) {
 			refusals = append(refusals, fmt.Errorf(refusal, c.Model.Name, home))
 		}
 	}

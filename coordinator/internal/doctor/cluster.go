@@ -22,7 +22,7 @@ import (
 
 // ExamineCluster checks the cluster, whose agents use port. It writes nothing.
 func ExamineCluster(ctx context.Context, e *operate.Executor, port int, operatorKeyPath string) ([]Finding, error) {
-	view, err := e.Backend.Observe(ctx)
+	view, err := e.Backend.Read(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func ExamineCluster(ctx context.Context, e *operate.Executor, port int, operator
 	inventory := cluster.Inventory()
 	f.examineSteering(inventory)
 	f.examineHomes(&cluster)
-	f.about("data", Warning, inventory.Unbound, "a failover would ignore the required levels of %s", "deploy their stacks with swarmplace")
+	f.about("data", Warning, inventory.UnenforcedLevels, "a failover would ignore the required levels of %s", "deploy their stacks with swarmplace")
 	f.otherwise("data", "every hold is in place")
 	for _, warning := range cluster.Warnings {
 		f.add("records", Warning, warning, "correct what it names")

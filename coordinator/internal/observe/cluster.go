@@ -187,9 +187,6 @@ func Join(inventory backend.Inventory, load wire.ClusterLoad) Cluster {
 		}
 		cluster.SampleAge[node.Name] = report.Age
 		Measure(node, report)
-		for _, volume := range report.RemoteVolumes {
-			cluster.remoteVolumes[volume] = true
-		}
 		for _, image := range report.Images {
 			for _, name := range slices.Concat(image.Tags, image.Digests) {
 				node.Images = append(node.Images, name)
@@ -223,7 +220,7 @@ func Join(inventory backend.Inventory, load wire.ClusterLoad) Cluster {
 		}
 		services[task.Service].Running = append(services[task.Service].Running, replica)
 	}
-	cluster.keepLocalVolumes()
+	cluster.findRemoteVolumes()
 	for _, service := range services {
 		cluster.correctData(service)
 	}
@@ -257,5 +254,5 @@ func Measure(node *placement.Node, report *wire.NodeLoad) {
 	if report.Age <= rememberFor {
 		node.Used = placement.Resources(report.Used)
 	}
-	node.Volumes, node.VolumesUnknown = report.Volumes, report.VolumesUnknown
+	node.Volumes, node.RemoteVolumes, node.VolumesUnknown = report.Volumes, report.RemoteVolumes, report.VolumesUnknown
 }

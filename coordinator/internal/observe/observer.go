@@ -33,8 +33,8 @@ type Observer struct {
 	imageSizes map[string]imageSize
 }
 
-// Observe adds the live load to a view.
-func (o *Observer) Observe(ctx context.Context, view backend.View) (Cluster, error) {
+// AddLoad adds the live load to a view.
+func (o *Observer) AddLoad(ctx context.Context, view backend.View) (Cluster, error) {
 	inventory := view.Inventory()
 	if inventory.File != "" {
 		return o.fromFile(inventory)
@@ -61,6 +61,7 @@ func (o *Observer) Observe(ctx context.Context, view backend.View) (Cluster, err
 
 func (o *Observer) fromFile(inventory backend.Inventory) (Cluster, error) {
 	cluster := newCluster(inventory)
+	cluster.findRemoteVolumes()
 	for _, service := range inventory.Services {
 		cluster.imageSizes[placement.ImageKey(service.Image)] = service.ImageBytes
 	}
@@ -81,9 +82,9 @@ func (c *Cluster) unmeasured() string {
 	return strings.Join(names, ", ")
 }
 
-// ForMoves is [Observer.Observe], with what only the nodes know about where the running services could go.
+// ForMoves is [Observer.AddLoad], with what only the nodes know about where the running services could go.
 func (o *Observer) ForMoves(ctx context.Context, view backend.View) (Cluster, error) {
-	cluster, err := o.Observe(ctx, view)
+	cluster, err := o.AddLoad(ctx, view)
 	if err == nil {
 		movable := slices.DeleteFunc(slices.Clone(cluster.Snapshot.Services), func(s placement.Service) bool { return s.KeepsData() })
 		cluster.Warnings = append(cluster.Warnings, o.checkBinds(ctx, &cluster, movable)...)
@@ -91,9 +92,9 @@ func (o *Observer) ForMoves(ctx context.Context, view backend.View) (Cluster, er
 	return cluster, err
 }
 
-// Describe adds to the wanted services what their specs do not say: their usage history,
+// Complete adds to the wanted services what their specs do not say: their usage history,
 // their images' sizes, and which of their mounts hold local data. It also adds to the cluster's warnings.
-func (o *Observer) Describe(ctx context.Context, cluster *Cluster, wanted []placement.Service, strategy placement.Strategy) {
+func (o *Observer) Complete(ctx context.Context, cluster *Cluster, wanted []placement.Service, strategy placement.Strategy) {
 	if cluster.inventory.File == "" {
 		history.ApplyToServices(cluster.history, wanted)
 	}
@@ -188,11 +189,16 @@ func (c *Cluster) correctData(service *placement.Service) {
 	service.Volumes = slices.DeleteFunc(slices.Clone(service.Volumes), func(volume string) bool { return c.remoteVolumes[volume] })
 }
 
-// keepLocalVolumes takes a volume for local if it is on any node, or is mounted on one whose volumes are unknown.
-func (c *Cluster) keepLocalVolumes() {
+// findRemoteVolumes leaves out one that is local on any node, or is mounted on a node whose volumes are unknown.
+func (c *Cluster) findRemoteVolumes() {
 	isUnknown := map[string]bool{}
 	for _, node := range c.Snapshot.Nodes {
 		isUnknown[node.Name] = node.VolumesUnknown
+		for _, volume := range node.RemoteVolumes {
+			c.remoteVolumes[volume] = true
+		}
+	}
+	for _, node := range c.Snapshot.Nodes {
 		for _, volume := range node.Volumes {
 			delete(c.remoteVolumes, volume)
 		}

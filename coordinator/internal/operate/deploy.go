@@ -65,7 +65,7 @@ func (e *Executor) withOptions(request backend.Request, options Options) backend
 
 // Compare returns how the cluster differs from a stack.
 func (e *Executor) Compare(ctx context.Context, stack *compose.Stack, options Options) (Comparison, error) {
-	view, err := e.Backend.Observe(ctx)
+	view, err := e.Backend.Read(ctx)
 	if err != nil {
 		return Comparison{}, err
 	}
@@ -77,14 +77,14 @@ func (e *Executor) compare(ctx context.Context, view backend.View, request backe
 	if c.target, stack, err = view.Resolve(ctx, request); err != nil {
 		return c, err
 	}
-	if c.Cluster, err = e.Observe(ctx, view); err != nil {
+	if c.Cluster, err = e.AddLoad(ctx, view); err != nil {
 		return c, err
 	}
 	if c.Diff, err = diff.Compare(stack, c.Cluster.Snapshot, c.Cluster.Members(stack.Name)); err != nil {
 		return c, err
 	}
 	wanted := c.Diff.Request().Services
-	e.Describe(ctx, &c.Cluster, wanted, options.Placement.Strategy)
+	e.Complete(ctx, &c.Cluster, wanted, options.Placement.Strategy)
 	for i := range wanted {
 		c.Diff.Changes[i].Model = wanted[i]
 	}
@@ -133,7 +133,7 @@ func (d *plannedDeploy) review() {
 			continue
 		}
 		d.Review.Services[change.Model.Name] = backend.ServiceReview{Changed: change.Settings, Restarts: change.Restarts(d.Plan)}
-		if planned := change.In(d.Plan); planned.Action == placement.None {
+		if planned := diff.PlanOf(d.Plan, change.Model.Name); planned.Action == placement.None {
 			planned.Action = placement.Update
 		}
 	}

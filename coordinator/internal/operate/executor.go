@@ -3,6 +3,7 @@
 // An operation is a function that turns a view of the cluster into typed steps, and writes
 // nothing. [run] is the one place that takes the lock and runs steps. To add a kind of
 // operation, write such a function, with a new step if it needs a new kind of write.
+// Steps check no rule of placement, so every move must come from the planner.
 package operate
 
 import (
@@ -36,13 +37,13 @@ func (e *Executor) Close() {
 	e.Agent.Close()
 }
 
-// Look reads the cluster, with its load.
-func (e *Executor) Look(ctx context.Context) (observe.Cluster, error) {
-	view, err := e.Backend.Observe(ctx)
+// Observe reads the cluster, with its load.
+func (e *Executor) Observe(ctx context.Context) (observe.Cluster, error) {
+	view, err := e.Backend.Read(ctx)
 	if err != nil {
 		return observe.Cluster{}, err
 	}
-	return e.Observe(ctx, view)
+	return e.AddLoad(ctx, view)
 }
 
 func (e *Executor) noticef(format string, args ...any) {
@@ -80,7 +81,7 @@ type step interface {
 // The first plan means that an operation which is refused, or has nothing to do, writes nothing.
 // The result is empty if the operation failed before it had a final plan.
 func run[R any](ctx context.Context, e *Executor, op operation[R]) (result R, err error) {
-	view, err := e.Backend.Observe(ctx)
+	view, err := e.Backend.Read(ctx)
 	if err != nil {
 		return result, err
 	}

@@ -72,7 +72,8 @@ func (e *Executor) logMovesOf(ctx context.Context, d plannedDeploy, outcomes []b
 		failure := awaitErr
 		if i := slices.IndexFunc(outcomes, func(o backend.Outcome) bool { return o.Service == move.Service }); i >= 0 {
 			failure = cmp.Or(failure, errors.New(cmp.Or(outcomes[i].Drift, "it did not arrive")))
-			if slices.ContainsFunc(outcomes[i].Nodes, func(n placement.NodeCount) bool { return n.Node == move.To }) {
+			planned := diff.PlanOf(d.Plan, move.Service)
+			if replicasOn(outcomes[i].Nodes, move.To) >= replicasOn(planned.Nodes, move.To) {
 				failure = nil
 			}
 		}
@@ -80,9 +81,16 @@ func (e *Executor) logMovesOf(ctx context.Context, d plannedDeploy, outcomes []b
 	}
 }
 
-// planLaterMoves has a sentence on each repair as its result.
+func replicasOn(counts []placement.NodeCount, node string) int {
+	if i := slices.IndexFunc(counts, func(count placement.NodeCount) bool { return count.Node == node }); i >= 0 {
+		return counts[i].Replicas
+	}
+	return 0
+}
+
+// planLaterMoves plans the deployment's remaining moves, and the repairs. Its result is a notice on each repair.
 func (e *Executor) planLaterMoves(ctx context.Context, view backend.View, d plannedDeploy, services []string, options Options) (p planned[[]string], err error) {
-	cluster, err := e.Observe(ctx, view)
+	cluster, err := e.AddLoad(ctx, view)
 	if err != nil {
 		return p, err
 	}
@@ -95,7 +103,7 @@ func (e *Executor) planLaterMoves(ctx context.Context, view backend.View, d plan
 	}
 	p.scope.Services = services
 	if len(moves) > 0 {
-		p.steps = []step{&moveReplicas{cluster: &cluster, moves: moves, areIndependent: true}}
+		p.steps = []step{&moveReplicas{cluster: &cluster, moves: moves, settle: options.Settle, areIndependent: true}}
 	}
 	return p, err
 }
@@ -126,7 +134,7 @@ func repairs(ctx context.Context, c *observe.Cluster, result Result, drifted []s
 		if !slices.Contains(drifted, service.Name) || !isMovable || c.Inventory().Barred[service.Name] != "" {
 			continue
 		}
-		planned := diff.Change{Model: *service}.In(result.Plan)
+		planned := diff.PlanOf(result.Plan, service.Name)
 		for n, move := range movesBack(c, service, planned) {
 			isElsewhere := func(replica placement.Replica) bool { return replica.Node != move.From }
 			if headroom[move.From] < 0 && !service.KeepsData() && !c.Snapshot.Plain {

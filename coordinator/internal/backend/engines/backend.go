@@ -101,8 +101,8 @@ func (b *Backend) observe(ctx context.Context) (seen view, err error) {
 	return seen, err
 }
 
-// Observe implements [backend.Backend].
-func (b *Backend) Observe(ctx context.Context) (backend.View, error) { return b.observe(ctx) }
+// Read implements [backend.Backend].
+func (b *Backend) Read(ctx context.Context) (backend.View, error) { return b.observe(ctx) }
 
 func (b *Backend) edit(ctx context.Context, e reconciler.Edit) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

@@ -26,9 +26,11 @@ func (t *target) Prepare(_ context.Context, d diff.Diff, plan placement.Plan) (b
 	edit := reconciler.Edit{Blobs: t.blobs, Remove: d.Remove, Homes: map[string]reconciler.Home{}}
 	isNewVersion := len(d.Remove) > 0
 	for i, c := range d.Changes {
-		name, planned := c.Model.Name, c.In(plan)
+		name, planned := c.Model.Name, diff.PlanOf(plan, c.Model.Name)
 		home := reconciler.Home{HostID: t.HostID(planned.Home), Volumes: c.Model.Volumes}
-		if len(home.Volumes) > 0 && home.HostID != t.State.Homes[name].HostID {
+		recorded := t.State.Homes[name]
+		isChanged := home.HostID != recorded.HostID || home.HostID != "" && !slices.Equal(home.Volumes, recorded.Volumes)
+		if len(home.Volumes) > 0 && isChanged {
 			edit.Homes[name] = home
 		}
 		if !c.IsDue(plan) {
@@ -73,7 +75,7 @@ func (d *deployment) Await(ctx context.Context, services []string) (outcomes []b
 			if s := v.State.Services[name]; s != nil {
 				outcome := backend.Outcome{Service: name, Nodes: v.CountsOf(s)}
 				staysUp := awaited.IsSent && event.Phase == backend.Done && servicespec.RestartsAlways(&version.Spec)
-				if staysUp && !slices.Equal(outcome.Nodes, c.In(d.plan).Nodes) {
+				if staysUp && !slices.Equal(outcome.Nodes, diff.PlanOf(d.plan, c.Model.Name).Nodes) {
 					outcome.Drift = "a host came or went meanwhile"
 				}
 				outcomes = append(outcomes, outcome)

@@ -3,7 +3,6 @@ package engines
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,7 +11,6 @@ import (
 	"github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
 
-	"github.com/swarmplace/swarmplace/compose"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/engines/reconciler"
 	"github.com/swarmplace/swarmplace/coordinator/internal/diff"
@@ -97,8 +95,8 @@ func (t *target) versions(ctx context.Context) (versions []reconciler.Version, e
 	}
 	stack := t.request.Stack
 	t.Warnings = stack.PlainWarnings()
-	if err := checkOrder(stack); err != nil {
-		return nil, badinput.Mark(err)
+	if err := backend.CheckPlain(stack); err != nil {
+		return nil, err
 	}
 	if err := t.request.Images.LookUp(ctx, stack.Services, t.Spec); err != nil {
 		return nil, err
@@ -121,9 +119,6 @@ func (t *target) versionOf(spec swarm.ServiceSpec) (v reconciler.Version, err er
 	}
 	v = reconciler.Version{DependsOn: stack.DependsOn[spec.Name], Secrets: map[string]string{}, Configs: map[string]string{}, Networks: map[string]client.NetworkCreateOptions{}}
 	current := t.Spec(spec.Name)
-	if servicespec.IsJob(&spec) {
-		return v, errors.New("plain engines have no job modes; drop the mode, and set restart_policy's condition to on-failure or none")
-	}
 	if current != nil && registryOf(current) == registryOf(&spec) {
 		v.Login = t.State.Services[spec.Name].Current.Login
 	}
@@ -208,37 +203,4 @@ func (t *target) warnOfIgnored(spec *swarm.ServiceSpec) {
 	if resources := template.Resources; resources != nil && resources.Reservations != nil && len(resources.Reservations.GenericResources) > 0 {
 		t.Warn(spec.Name + ": generic resources are counted, but no device is handed to the container")
 	}
-}
-
-// checkOrder refuses a depends_on that could never be met.
-func checkOrder(stack *compose.Stack) error {
-	cleared := map[string]bool{}
-	var visit func(path []string) error
-	visit = func(path []string) error {
-		name := path[len(path)-1]
-		if slices.Index(path, name) < len(path)-1 {
-			return fmt.Errorf("depends_on goes round in a circle: %s; drop one", strings.Join(path, ", "))
-		}
-		for _, dependency := range stack.DependsOn[name] {
-			i := slices.IndexFunc(stack.Services, func(s swarm.ServiceSpec) bool { return s.Name == dependency.Service })
-			switch {
-			case i < 0:
-				return fmt.Errorf("service %s depends on %s, which the stack does not have; add it, or drop it from depends_on", name, dependency.Service)
-			case dependency.Completes && servicespec.RestartsAlways(&stack.Services[i]):
-				return fmt.Errorf("service %s waits for %s to complete, which always restarts; give that `restart: on-failure`", name, dependency.Service)
-			case !cleared[dependency.Service]:
-				if err := visit(append(slices.Clip(path), dependency.Service)); err != nil {
-					return err
-				}
-			}
-		}
-		cleared[name] = true
-		return nil
-	}
-	for _, spec := range stack.Services {
-		if err := visit([]string{spec.Name}); err != nil {
-			return err
-		}
-	}
-	return nil
 }

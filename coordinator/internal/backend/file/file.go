@@ -32,8 +32,8 @@ func Open(path string) (*Backend, error) {
 	return &Backend{path, snapshot}, badinput.Mark(err)
 }
 
-// Observe implements [backend.Backend].
-func (b *Backend) Observe(context.Context) (backend.View, error) { return b, nil }
+// Read implements [backend.Backend].
+func (b *Backend) Read(context.Context) (backend.View, error) { return b, nil }
 
 // Lock implements [backend.Backend].
 func (*Backend) Lock(context.Context, string, backend.Scope) (backend.Lock, error) {
@@ -70,6 +70,9 @@ func (b *Backend) Resolve(_ context.Context, request backend.Request) (backend.T
 		return nil, diff.Stack{}, errNotLive
 	}
 	models, err := request.Stack.Wanted()
+	if err == nil && b.snapshot.Plain {
+		err = backend.CheckPlain(request.Stack)
+	}
 	if err != nil {
 		return nil, diff.Stack{}, badinput.Mark(err)
 	}
@@ -87,14 +90,19 @@ func (b *Backend) Resolve(_ context.Context, request backend.Request) (backend.T
 	for _, model := range models {
 		wanted := diff.Service{Model: model}
 		if before, runs := running[model.Name]; runs {
-			wanted = beside(model, before)
+			wanted = b.beside(model, before)
 		}
 		stack.Services = append(stack.Services, wanted)
 	}
 	return target(warnings), stack, nil
 }
 
-func beside(wanted, running placement.Service) diff.Service {
+func (b *Backend) beside(wanted, running placement.Service) diff.Service {
+	// A snapshot leaves a service's remote volumes out.
+	wanted.Volumes = slices.DeleteFunc(slices.Clone(wanted.Volumes), func(volume string) bool {
+		isRemote := func(node placement.Node) bool { return slices.Contains(node.RemoteVolumes, volume) }
+		return !slices.Contains(running.Volumes, volume) && slices.ContainsFunc(b.snapshot.Nodes, isRemote)
+	})
 	wanted.History = running.History
 	if running.Image = cmp.Or(running.Image, wanted.Image); sameImage(running.Image, wanted.Image) {
 		wanted.Image, wanted.Platforms = running.Image, running.Platforms

@@ -2,7 +2,7 @@
 //
 //   - state and inventory read the Swarm, and api_* hold the calls that need more than Docker's client gives.
 //   - deploy_* take a request through resolve, prepare, apply and await.
-//   - steer* connect one service to package [steering], which chooses the writes.
+//   - steer connects one service to package [steering], which chooses the writes.
 //   - lock shares the cluster between commands, and sweep* clear up after those that died.
 //   - constraints holds services to their data and levels for good, and records is what is stored in Swarm configs.
 package swarm

@@ -101,7 +101,7 @@ func (d *Deployment) finishTurn(ctx context.Context, due []*applied) error {
 			return err
 		}
 	}
-	return d.lock.record(ctx, held)
+	return d.lock.publishClaim(ctx, held)
 }
 
 // makeChanges starts the changes one by one, so that no more than one service is ever
@@ -109,7 +109,7 @@ func (d *Deployment) finishTurn(ctx context.Context, due []*applied) error {
 func (d *Deployment) makeChanges(ctx context.Context, due []*applied) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// A pointer could not be moved on during a global service's update, and would mislead.
+	// Node labels cannot change during a global service's update, so no preference may rest on them.
 	points := !slices.ContainsFunc(due, func(c *applied) bool { return c.method == asGlobal && c.replacesAll() })
 	failures := make([]error, len(due))
 	var following sync.WaitGroup

@@ -3,13 +3,9 @@ package swarm
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
-
-	api "github.com/moby/moby/api/types/swarm"
-	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
@@ -44,14 +40,14 @@ func (d *Deployment) Await(ctx context.Context, services []string) ([]backend.Ou
 		othersStarting := slices.ContainsFunc(monitors, (*monitor).startingWell)
 		finished := true
 		for _, m := range monitors {
-			if service := v.services[m.id()]; !m.final() && d.backend.isHung(service, v.tasks[m.id()]) {
+			if service := v.services[m.id()]; !m.isFinal() && d.backend.isHung(service, v.tasks[m.id()]) {
 				if err := d.backend.resume(ctx, service); err != nil {
 					m.set(backend.Failed, err.Error())
 				}
 			}
 			m.observe(v.services[m.id()], v.tasks[m.id()], othersStarting)
 			d.backend.notify(m.event)
-			finished = finished && m.final()
+			finished = finished && m.isFinal()
 		}
 		if finished {
 			return d.outcomes(monitors, v), failures(monitors, nil)
@@ -63,7 +59,7 @@ func failures(monitors []*monitor, cause error) error {
 	last := make([]backend.Event, len(monitors))
 	for i, m := range monitors {
 		last[i] = m.event
-		if !m.final() {
+		if !m.isFinal() {
 			last[i].Detail = cmp.Or(m.lastError, m.event.Detail)
 		}
 	}
@@ -79,7 +75,7 @@ func (d *Deployment) outcomes(monitors []*monitor, v view) []backend.Outcome {
 			outcome.Nodes = append(outcome.Nodes, placement.NodeCount{Node: cmp.Or(d.state.nodeNames[id], id), Replicas: count})
 		}
 		slices.SortFunc(outcome.Nodes, func(a, b placement.NodeCount) int { return cmp.Compare(a.Node, b.Node) })
-		if (m.isSent() || len(m.laterMoves) > 0) && m.event.Phase == backend.Done && !servicespec.IsJob(&m.spec) && !m.scaledByOthers && !maps.Equal(actual, m.target) {
+		if (m.isSent() || len(m.laterMoves) > 0) && m.event.Phase == backend.Done && !servicespec.IsJob(&m.spec) && !m.scaledByOthers && !maps.Equal(actual, m.atEnd) {
 			outcome.Drift = cmp.Or(m.drift, m.likelyDrift(outcome.Nodes))
 		}
 		// Stopping it takes an update, which would cost the service its rollback target.
@@ -108,61 +104,4 @@ func (m *monitor) likelyDrift(actual []placement.NodeCount) string {
 		return "Swarm chose which replicas to remove"
 	}
 	return spread.Limit
-}
-
-// outageTolerance is how long reads may fail before an operation gives up. A
-// change of leader takes a few seconds.
-const outageTolerance = 30 * time.Second
-
-// view is the services of an operation, and their tasks, at one moment. Both are keyed by service ID.
-type view struct {
-	services map[string]*api.Service
-	tasks    map[string]swarmrules.TaskList
-}
-
-// watcher polls, since Docker has no events for tasks.
-type watcher struct {
-	docker client.APIClient
-	// took is how long the last look took.
-	took time.Duration
-}
-
-// look waits for interval, or longer if the manager is slow, and reads the given services.
-func (w *watcher) look(ctx context.Context, interval time.Duration, serviceIDs []string) (view, error) {
-	for failingSince := time.Now(); ; interval = time.Second {
-		if err := backend.Pause(ctx, max(interval, min(w.took, time.Second))); err != nil {
-			return view{}, err
-		}
-		started := time.Now()
-		v, err := w.read(ctx, serviceIDs)
-		w.took = time.Since(started)
-		if err == nil {
-			return v, nil
-		}
-		if time.Since(failingSince) > outageTolerance {
-			return view{}, fmt.Errorf("lost touch with the Swarm manager: %w", err)
-		}
-	}
-}
-
-func (w *watcher) read(ctx context.Context, serviceIDs []string) (view, error) {
-	v := view{services: map[string]*api.Service{}}
-	if len(serviceIDs) == 0 {
-		return v, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	services, err := w.docker.ServiceList(ctx, client.ServiceListOptions{Filters: client.Filters{}.Add("id", serviceIDs...)})
-	if err != nil || len(services.Items) == 0 {
-		return v, err
-	}
-	// The engine refuses a filter that names a service which is gone.
-	existing := client.Filters{}
-	for i := range services.Items {
-		v.services[services.Items[i].ID] = &services.Items[i]
-		existing.Add("service", services.Items[i].ID)
-	}
-	tasks, err := w.docker.TaskList(ctx, client.TaskListOptions{Filters: existing})
-	v.tasks = swarmrules.TasksByService(tasks.Items, services.Items)
-	return v, err
 }

@@ -56,9 +56,9 @@ func (d *Deployment) newMonitor(c *applied) *monitor {
 	return m
 }
 
-func (m *monitor) final() bool { return backend.IsFinal(m.event.Phase) }
+func (m *monitor) isFinal() bool { return backend.IsFinal(m.event.Phase) }
 
-func (m *monitor) startingWell() bool { return !m.final() && m.lastError == "" }
+func (m *monitor) startingWell() bool { return !m.isFinal() && m.lastError == "" }
 
 // occupies reports whether task counts towards where the service is.
 func (m *monitor) occupies(task *api.Task) bool {
@@ -91,7 +91,7 @@ func (m *monitor) observe(service *api.Service, tasks swarmrules.TaskList, other
 	unproven := m.count(service, current)
 	oldLeft := tasks.Any(func(task *api.Task) bool {
 		// Swarm does not update a global service's task on a paused node.
-		passedOver := servicespec.IsGlobal(&m.spec) && m.target[task.NodeID] == 0
+		passedOver := servicespec.IsGlobal(&m.spec) && m.atEnd[task.NodeID] == 0
 		return swarmrules.IsLive(task) && !passedOver && m.before[task.ID] != nil && m.deployment.backend.replaces(m.applied, task, service)
 	})
 	blocked := current.Where(func(task *api.Task) bool { return swarmrules.IsUnassigned(task) || swarmrules.IsUnschedulable(task) })
@@ -170,7 +170,7 @@ func (m *monitor) currentTasks(service *api.Service, tasks swarmrules.TaskList) 
 		switch {
 		case service.JobStatus != nil && task.JobIteration != nil && *task.JobIteration != service.JobStatus.JobIteration:
 			return false
-		case m.spec.Mode.Global != nil && m.target[task.NodeID] == 0 && !swarmrules.IsRunning(task) && !swarmrules.IsComplete(task):
+		case m.spec.Mode.Global != nil && m.atEnd[task.NodeID] == 0 && !swarmrules.IsRunning(task) && !swarmrules.IsComplete(task):
 			return false // Swarm makes a task even for a node that cannot run it
 		}
 		return m.before[task.ID] == nil || !m.deployment.backend.replaces(m.applied, task, service)
@@ -189,7 +189,7 @@ func (m *monitor) count(service *api.Service, current swarmrules.TaskList) (unpr
 	case job != nil && job.TotalCompletions != nil:
 		m.event.Wanted = int(*job.TotalCompletions)
 	case servicespec.IsGlobal(&m.spec):
-		m.event.Wanted = max(m.target.Total(), len(current))
+		m.event.Wanted = max(m.atEnd.Total(), len(current))
 	default:
 		m.event.Wanted = int(servicespec.Replicas(&service.Spec))
 	}

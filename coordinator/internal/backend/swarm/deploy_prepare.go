@@ -2,9 +2,6 @@ package swarm
 
 import (
 	"context"
-	"crypto/pbkdf2"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
@@ -33,9 +30,9 @@ type change struct {
 	// restartsAll says that Swarm will restart every task, though they are not changed.
 	restartsAll bool
 	planned     *placement.ServicePlan
-	// target is where the replicas are to end up, and afterWrite where they are to be before laterMoves are made.
-	target, afterWrite steering.Counts
-	laterMoves         []placement.Move
+	// atEnd is where the replicas are to end up, and afterWrite where they are to be before laterMoves are made.
+	atEnd, afterWrite steering.Counts
+	laterMoves        []placement.Move
 	// doomed holds the IDs of the tasks that the write replaces.
 	doomed map[string]bool
 	// method matters only if needsWrite is set.
@@ -89,10 +86,10 @@ func (t *target) Prepare(ctx context.Context, planned diff.Diff, plan placement.
 
 // changeOf adds to a service what follows from its plan, and returns the difference that this makes.
 func (d *Deployment) changeOf(w wanted, compared diff.Change, plan placement.Plan) (change, diff.Change) {
-	c := change{wanted: w, kind: compared.Model.Change, planned: compared.In(plan), target: steering.Counts{}}
+	c := change{wanted: w, kind: compared.Model.Change, planned: diff.PlanOf(plan, compared.Model.Name), atEnd: steering.Counts{}}
 	c.isNewVersion = w.current == nil || len(compared.Fields) > 0
 	for _, count := range c.planned.Nodes {
-		c.target[d.state.nodeIDs[count.Node]] = count.Replicas
+		c.atEnd[d.state.nodeIDs[count.Node]] = count.Replicas
 	}
 	c.spec = servicespec.Clone(&w.spec)
 	rules := c.spec.TaskTemplate.Placement
@@ -136,7 +133,7 @@ func (c *change) chooseWrite(state *State, moves []placement.Move) {
 	for _, node := range state.modelNodes() {
 		nodes[node.ID] = node
 	}
-	c.doomed, c.afterWrite = c.doomedTasks(state, nodes), maps.Clone(c.target)
+	c.doomed, c.afterWrite = c.doomedTasks(state, nodes), maps.Clone(c.atEnd)
 	for _, move := range moves {
 		from, to := state.nodeIDs[move.From], state.nodeIDs[move.To]
 		if move.Service == c.spec.Name && !c.replacesAll() && (len(c.doomed) == 0 || swarmrules.Meets(nodes[from], &c.model)) {
@@ -179,81 +176,4 @@ func (c *change) chooseMethod() method {
 		return byShrinking
 	}
 	return byAmending
-}
-
-// Swarm stores registry credentials in the tasks' template, and never returns
-// them. It lets a running task keep old credentials, or an old placement, but
-// restarts one that differs from its service in both.
-
-// login is the registry credentials that go with one change.
-type login struct {
-	// token is empty if none are to be sent.
-	token string
-	// changed says that the running service may have others.
-	changed bool
-}
-
-// digestRounds makes guessing a password from the stored digest slow, at about 20 ms a registry.
-const digestRounds = 100_000
-
-func (d *Deployment) loginDigest(c *change) string {
-	salt := servicespec.Stack(c.spec.Labels)
-	if d.loginDigests[c.login.token] == "" {
-		key, _ := pbkdf2.Key(sha256.New, c.login.token, []byte("swarmplace login "+salt), digestRounds, sha256.Size) // the lengths are valid
-		d.loginDigests[c.login.token] = hex.EncodeToString(key)
-	}
-	return d.loginDigests[c.login.token]
-}
-
-// hasOldLogin returns the service's live tasks that started before its credentials last changed.
-func (s *State) hasOldLogin(service *api.Service) swarmrules.TaskList {
-	last, ours := s.lastDeployOf(service)
-	return s.tasks[service.ID].Where(func(task *api.Task) bool {
-		return ours && swarmrules.IsLive(task) && task.CreatedAt.Before(last.LoginAt)
-	})
-}
-
-// hasLogin reports whether the service is known to have a registry login, or is about to get one.
-func (d *Deployment) hasLogin(c *change) bool {
-	if c.login.token != "" || c.current == nil {
-		return c.login.token != ""
-	}
-	last, isOurs := d.state.lastDeployOf(c.current)
-	return isOurs && last.Login != ""
-}
-
-// mayHaveOldLogin reports whether another tool may have changed the login under a running task.
-// A task that differs in placement cannot have an old one, or Swarm would have restarted it.
-func mayHaveOldLogin(service *api.Service, tasks swarmrules.TaskList) bool {
-	return service.PreviousSpec != nil && tasks.Any(func(task *api.Task) bool {
-		return swarmrules.IsLive(task) && task.CreatedAt.Before(service.UpdatedAt) && swarmrules.HasPlacementOf(service, task)
-	})
-}
-
-// weighLogin decides whether new credentials can be sent, and what they, or earlier ones, do to the running tasks.
-func (d *Deployment) weighLogin(c *change) (warning string) {
-	if c.current == nil {
-		return ""
-	}
-	last, ours := d.state.lastDeployOf(c.current)
-	c.login.changed = c.login.token != "" && (!ours || last.Login != d.loginDigest(c))
-	if c.kind == placement.Replaced {
-		return ""
-	}
-	live, old := c.tasks.Live(), d.state.hasOldLogin(c.current)
-	if c.login.changed && servicespec.IsJob(&c.spec) && len(c.differs) == 0 {
-		c.login = login{}
-		return "" // sending them would run the job again, and it gets them when it next runs
-	}
-	keepsPlacement := !c.differs.Under(servicespec.PlacementFields)
-	differsInPlacement := func(task *api.Task) bool { return !swarmrules.HasPlacementOf(c.current, task) }
-	if c.login.changed && len(live) > 0 && (!keepsPlacement || live.Any(differsInPlacement)) {
-		c.login = login{}
-		warning = c.spec.Name + " keeps the registry login that it has until its next version, because Swarm would restart it for a new one now"
-	}
-	if len(old) > 0 && !keepsPlacement {
-		c.restartsAll = true
-		return c.spec.Name + " will be restarted: Swarm does that when placement changes after the registry login has"
-	}
-	return warning
 }

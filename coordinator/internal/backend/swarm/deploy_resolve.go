@@ -32,7 +32,7 @@ type target struct {
 
 // wanted is one service of the stack, beside the running one.
 type wanted struct {
-	// spec has no handles.
+	// spec lacks the constraints and preferences that swarmplace adds.
 	spec  api.ServiceSpec
 	model placement.Service
 	login login

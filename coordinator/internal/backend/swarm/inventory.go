@@ -40,7 +40,7 @@ func (s *State) Inventory() backend.Inventory {
 			inventory.Barred[service.Spec.Name] = oldLoginBar
 		}
 		if len(levelConstraints(model.Require)) > 0 && !slices.ContainsFunc(steering.WithoutHandles(service.Spec).TaskTemplate.Placement.Constraints, isLevelConstraint) {
-			inventory.Unbound = append(inventory.Unbound, service.Spec.Name)
+			inventory.UnenforcedLevels = append(inventory.UnenforcedLevels, service.Spec.Name)
 		}
 		inventory.Held[service.Spec.Name] = s.isHeld(service.Spec.Name)
 

@@ -182,8 +182,8 @@ func (c claim) conflict(scope backend.Scope) string {
 	return ""
 }
 
-// record publishes a claim, which ends the turn.
-func (l *Lock) record(ctx context.Context, c claim) error {
+// publishClaim ends the turn, so that other commands can plan.
+func (l *Lock) publishClaim(ctx context.Context, c claim) error {
 	encoded, err := store.Encode(c)
 	if err != nil {
 		return err
@@ -215,7 +215,7 @@ func (l *Lock) ClaimMoves(ctx context.Context, moves []placement.Move, drained s
 		held.add(l.State, &service.Spec, target)
 	}
 	l.moves = slices.Clone(moves)
-	return l.record(ctx, held)
+	return l.publishClaim(ctx, held)
 }
 
 // Inventory implements [backend.View]. It counts the room that other operations have claimed as taken.

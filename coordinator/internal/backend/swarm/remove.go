@@ -31,7 +31,7 @@ func (l *Lock) Remove(ctx context.Context, stack string) (found bool, err error)
 			held.add(state, spec, nil)
 		}
 	}
-	if err := l.record(ctx, held); err != nil {
+	if err := l.publishClaim(ctx, held); err != nil {
 		return false, err
 	}
 	var errs []error

@@ -42,8 +42,8 @@ type State struct {
 	histories map[string]history
 }
 
-// Observe implements [backend.Backend].
-func (b *Backend) Observe(ctx context.Context) (backend.View, error) { return b.observe(ctx) }
+// Read implements [backend.Backend].
+func (b *Backend) Read(ctx context.Context) (backend.View, error) { return b.observe(ctx) }
 
 func (b *Backend) observe(ctx context.Context) (*State, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

@@ -22,7 +22,7 @@ const (
 	downAfter = 5 * time.Second
 )
 
-// hostWorker is the reconciler's dealings with one host. The daemon's lock guards its fields.
+// hostWorker is the reconciler's dealings with one host. Reconciler.mu guards its fields.
 type hostWorker struct {
 	*Reconciler
 	id    string
