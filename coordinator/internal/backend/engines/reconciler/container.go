@@ -22,7 +22,9 @@ import (
 
 // Check fails if no container can be made of the version.
 func (v *Version) Check() error {
-	_, err := runOf(v, 1, &Task{}, &host{}, nil)
+	// Long enough for a template that slices an ID.
+	const sample = "0123456789abcdefghijklmno"
+	_, err := runOf(v, 1, &Task{ID: sample, HostID: sample}, &host{Description: swarm.NodeDescription{Hostname: sample}}, nil)
 	return err
 }
 
@@ -161,6 +163,9 @@ type placeholders struct {
 	Task struct{ ID, Name, Slot string }
 }
 
+// functions are those that Swarm offers a template.
+var functions = template.FuncMap{"join": func(separator string, parts ...string) string { return strings.Join(parts, separator) }}
+
 // expandTemplates fills in the hostname, the environment and the mounts' sources, as Swarm does.
 func expandTemplates(spec *swarm.ServiceSpec, name string, slot int, t *Task, h *host) error {
 	var p placeholders
@@ -184,7 +189,8 @@ func expandTemplates(spec *swarm.ServiceSpec, name string, slot int, t *Task, h 
 		}
 		var expanded strings.Builder
 		// The template's own error would quote the value.
-		if parsed, err := template.New("").Option("missingkey=error").Parse(*text); err != nil || parsed.Execute(&expanded, p) != nil {
+		parsed, err := template.New("").Option("missingkey=error").Funcs(functions).Parse(*text)
+		if err != nil || parsed.Execute(&expanded, p) != nil {
 			return fmt.Errorf("%s has a {{template}} that cannot be filled in; use .Service, .Node or .Task as on a Swarm", what)
 		}
 		*text = expanded.String()
