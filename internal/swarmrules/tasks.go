@@ -126,7 +126,7 @@ func IsUnschedulable(task *api.Task) bool {
 func KeepsSlot(spec *api.ServiceSpec, task *api.Task) bool {
 	policy := spec.TaskTemplate.RestartPolicy
 	triesLimited := servicespec.NeverRestarts(spec) || policy != nil && policy.MaxAttempts != nil && *policy.MaxAttempts > 0
-	return IsComplete(task) && !servicespec.RestartsAlways(spec) || HasFailed(task) && triesLimited
+	return IsComplete(task) && (triesLimited || !servicespec.RestartsAlways(spec)) || HasFailed(task) && triesLimited
 }
 
 // TaskError says why a task has ended, or has no node.
