@@ -66,10 +66,20 @@ func (c *plainCluster) wait(what string, isSo func() bool) {
 	}
 }
 
+// plainStacks saves loading a text twice, which takes longer than a deploy.
+var plainStacks = map[[2]string]*compose.Stack{}
+
 func (c *plainCluster) stack(name, text string) *compose.Stack {
 	c.t.Helper()
+	if stack := plainStacks[[2]string{name, text}]; stack != nil {
+		return stack
+	}
 	stack, err := compose.Load(compose.Options{Files: []string{"-"}, Name: name, Stdin: strings.NewReader(plainShorthand.Replace(text))})
 	c.must(err)
+	// The files of secrets and configs may change.
+	if len(stack.Secrets)+len(stack.Configs) == 0 {
+		plainStacks[[2]string{name, text}] = stack
+	}
 	return stack
 }
 

@@ -128,6 +128,7 @@ configs: {motd: {file: %[1]q}}
 
 func TestPlainDeployKeepsOrderAndNetworks(t *testing.T) {
 	const stack = `
+name: s
 services:
   db: {image: "db:1", CHECKED, deploy: {replicas: 2}}
   migrate: {image: "db:1", environment: {EXIT_AFTER: 1s}, depends_on: {db: {condition: service_healthy}}}
@@ -166,7 +167,11 @@ func TestPlainDeployRefusesWhatCannotWork(t *testing.T) {
 		c.deploy(running)
 		for _, test := range []struct{ phrase, stack string }{
 			{"no job modes", `services: {x: {image: app, deploy: {mode: replicated-job}}}`},
-			{"always restarts", `services: {x: {image: app, depends_on: {z: {condition: service_completed_successfully}}}, z: {image: app, restart: always}}`},
+			{"always restarts", `
+name: s
+services:
+  x: {image: app, depends_on: {z: {condition: service_completed_successfully}}}
+  z: {image: app, restart: always}`},
 			{"goes round in a circle", `services: {x: {image: app, depends_on: [z]}, z: {image: app, depends_on: [x]}}`},
 			{"the secret k is external", "services: {x: {image: app, secrets: [k]}}\nsecrets: {k: {external: true}}"},
 			{"the config k is external", "services: {x: {image: app, configs: [k]}}\nconfigs: {k: {external: true}}"},
