@@ -150,6 +150,8 @@ func (a *agent) nextState(task *api.Task, s script) (api.TaskState, time.Time) {
 		return api.TaskStateFailed, since.Add(s.start)
 	case current == api.TaskStateStarting && !s.hangs:
 		return api.TaskStateRunning, since.Add(s.start)
+	case current == api.TaskStateRunning && s.crashes:
+		return api.TaskStateFailed, since.Add(s.exitAfter)
 	case current == api.TaskStateRunning && s.exits:
 		return api.TaskStateCompleted, since.Add(s.exitAfter)
 	}

@@ -45,7 +45,7 @@ func (s *Swarm) Connect() *Connection {
 		client.WithAPIVersion(apiVersion),
 	)
 	s.check(err)
-	c.server = &http.Server{Handler: c.routes()}
+	c.server = &http.Server{Handler: s.withSkew(c.routes())}
 	go func() { _ = c.server.Serve(c.listener) }() // it fails only once the connection is cut
 
 	s.mu.Lock()
@@ -71,6 +71,7 @@ func (c *Connection) Cut() {
 
 func (c *Connection) reportWrite(kind, id string) {
 	c.writes++
+	c.swarm.writes.Add(1)
 	c.mu.Lock()
 	callback := c.afterWrite
 	c.mu.Unlock()

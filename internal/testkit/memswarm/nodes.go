@@ -1,6 +1,7 @@
 package memswarm
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"strconv"
@@ -23,6 +24,8 @@ type Node struct {
 	CPUs        float64
 	MemoryBytes int64
 	Labels      map[string]string
+	// Address defaults to one that no real host has.
+	Address string
 }
 
 func nodeID(name string) string { return "id" + strings.ReplaceAll(name, "-", "") }
@@ -42,7 +45,7 @@ func (n Node) object(index int) *api.Node {
 			Engine:    &api.EngineDescription{EngineVersion: engineVersion},
 		},
 		// The range is reserved for documentation, so no real host has these addresses.
-		Status: api.NodeStatus{State: api.NodeStatus_READY, Addr: fmt.Sprintf("2001:db8::%x", index+1)},
+		Status: api.NodeStatus{State: api.NodeStatus_READY, Addr: cmp.Or(n.Address, fmt.Sprintf("2001:db8::%x", index+1))},
 	}
 	if index == 0 {
 		node.Role, node.Spec.DesiredRole = api.NodeRoleManager, api.NodeRoleManager
@@ -53,6 +56,17 @@ func (n Node) object(index int) *api.Node {
 		}
 	}
 	return node
+}
+
+// Join adds a worker.
+func (s *Swarm) Join(node Node) {
+	s.check(s.store.Update(func(tx store.Tx) error {
+		nodes, err := store.FindNodes(tx, store.All)
+		if err != nil {
+			return err
+		}
+		return store.CreateNode(tx, node.object(len(nodes)))
+	}))
 }
 
 // TouchNode is somebody else's write to a node: it changes the label memswarm.touched.

@@ -21,6 +21,7 @@ func (c *Connection) routes() http.Handler {
 
 	mux.HandleFunc("GET /_ping", ping)
 	handle("GET", "/info", s.serveInfo)
+	handle("GET", "/distribution/{image...}", read(c, s.inspectImage))
 
 	handle("GET", "/nodes", read(c, s.listNodes))
 	handle("GET", "/nodes/{id}", read(c, s.inspectNode))
@@ -29,6 +30,7 @@ func (c *Connection) routes() http.Handler {
 
 	handle("GET", "/services", read(c, s.listServices))
 	handle("GET", "/services/{id}", read(c, s.inspectService))
+	handle("GET", "/services/{id}/logs", s.serveLogs)
 	handle("POST", "/services/create", c.write("service", http.StatusCreated, s.createService))
 	handle("POST", "/services/{id}/update", c.write("service", http.StatusOK, s.updateService))
 	handle("DELETE", "/services/{id}", c.write("service", http.StatusOK, s.removeService))

@@ -8,8 +8,8 @@ import (
 
 // script is what a container does on one node.
 type script struct {
-	start, stop, exitAfter time.Duration
-	hangs, fails, exits    bool
+	start, stop, exitAfter       time.Duration
+	hangs, fails, exits, crashes bool
 }
 
 func readScript(env []string, node string) (script, error) {
@@ -21,8 +21,8 @@ func readScript(env []string, node string) (script, error) {
 			s.start, err = time.ParseDuration(value)
 		case "STOP":
 			s.stop, err = time.ParseDuration(value)
-		case "EXIT_AFTER":
-			s.exits = true
+		case "EXIT_AFTER", "CRASH_AFTER":
+			s.exits, s.crashes = true, name == "CRASH_AFTER"
 			s.exitAfter, err = time.ParseDuration(value)
 		case "HANG":
 			s.hangs = s.hangs || value == "1"

@@ -7,7 +7,8 @@
 //	STOP=2s        takes this long to stop (default 200ms)
 //	HANG=1         stays Starting for ever; HANG_ON=name does so on one node
 //	FAIL=1         fails after START; FAIL_ON=name does so on one node
-//	EXIT_AFTER=2s  exits with code 0 after running for this long
+//	EXIT_AFTER=2s  exits with code 0 after running for this long; CRASH_AFTER=2s does so with code 1
+//	PRINT=text     has this line in its log
 package memswarm
 
 import (
@@ -43,6 +44,10 @@ type Swarm struct {
 	journal *journal
 	agent   *agent
 	plain   *Connection
+
+	writes   atomic.Int64
+	registry atomic.Pointer[Registry]
+	skew     atomic.Pointer[Skew]
 
 	hasLeader atomic.Bool
 	// leader holds the running loops, and is empty during an election and closed at the end.
@@ -95,6 +100,9 @@ func seed(tx store.Tx, nodes []Node) error {
 
 // Client returns a client that is never cut, for acting as plain Docker or as somebody else.
 func (s *Swarm) Client() *client.Client { return s.plain.Client }
+
+// Writes counts the successful writes of all connections.
+func (s *Swarm) Writes() int64 { return s.writes.Load() }
 
 func (s *Swarm) close() {
 	s.mu.Lock()
