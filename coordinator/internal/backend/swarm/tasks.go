@@ -93,7 +93,7 @@ func (b *Backend) isHung(service *api.Service, tasks swarmrules.TaskList) bool {
 		return false
 	}
 	return service.Spec.Mode.Replicated != nil && !steering.IsSteered(&service.Spec) && tasks.Any(func(task *api.Task) bool {
-		return b.isStranded(task) && task.CreatedAt.After(*service.UpdateStatus.StartedAt)
+		return b.isStranded(task) && !task.CreatedAt.Before(*service.UpdateStatus.StartedAt)
 	})
 }
 
