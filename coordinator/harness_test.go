@@ -30,6 +30,8 @@ type cluster struct {
 	*memswarm.Swarm
 	t      *testing.T
 	docker *client.Client
+	// agents is nil where none run.
+	agents *agents
 
 	mu      sync.Mutex
 	notices []string
@@ -76,6 +78,9 @@ type command struct {
 	holder    string
 	interrupt context.CancelFunc
 	ctx       context.Context
+	// afterUnlock, if set, is called each time that the lock has been given back.
+	afterUnlock  func()
+	requiresLive bool
 }
 
 func (c *cluster) command() *command {
@@ -90,16 +95,29 @@ func (m *command) kill() {
 	m.interrupt()
 }
 
-func (c *cluster) runAs(m *command, do operation) (coordinator.Result, error) {
-	co, err := coordinator.Connect(m.ctx, coordinator.Config{
-		Docker: m.Client, AgentSocket: "/nonexistent",
-		Guard: func(holder string) func() { m.holder = holder; return func() {} },
+func (c *cluster) connect(m *command) (*coordinator.Coordinator, error) {
+	config := coordinator.Config{
+		Docker: m.Client, AgentSocket: "/nonexistent", RequireLive: m.requiresLive,
+		Guard: func(holder string) func() {
+			if m.holder = holder; m.afterUnlock != nil {
+				return m.afterUnlock
+			}
+			return func() {}
+		},
 		Notify: func(event coordinator.Event) {
 			if event.Notice != "" {
 				c.note(event.Notice)
 			}
 		},
-	})
+	}
+	if c.agents == nil {
+		return coordinator.Connect(m.ctx, config)
+	}
+	return coordinator.ConnectThrough(m.ctx, config, c.agents.dial)
+}
+
+func (c *cluster) runAs(m *command, do operation) (coordinator.Result, error) {
+	co, err := c.connect(m)
 	if err != nil {
 		return coordinator.Result{}, err
 	}

@@ -1,0 +1,269 @@
+package coordinator_test
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/swarmplace/swarmplace/coordinator"
+	"github.com/swarmplace/swarmplace/internal/agentlink"
+	"github.com/swarmplace/swarmplace/internal/testkit/memswarm"
+	"github.com/swarmplace/swarmplace/internal/testkit/pipe"
+	"github.com/swarmplace/swarmplace/internal/wire"
+	"github.com/swarmplace/swarmplace/metrics"
+)
+
+const mib = 1 << 20
+
+// agents plays every node's agent, and runs the real daemon as the manager's.
+type agents struct {
+	cluster  *cluster
+	stateDir string
+	stop     func()
+
+	// mu is never held while time passes, since a wait for it would stop the clock.
+	mu       sync.Mutex
+	listener *pipe.Listener
+	script   agentScript
+	orders   []sentOrder
+}
+
+// agentScript is what the agents report, beyond what the Swarm shows.
+type agentScript struct {
+	// hosts is keyed by node name, and the other maps by service.
+	hosts       map[string]*hostScript
+	memoryBytes map[string]int64
+	imageVolume map[string]bool
+	// pullError, if set, says why a pull fails.
+	pullError  func(node string, order wire.Order) string
+	strangers  []string
+	isWorker   bool
+	isFollower bool
+}
+
+type hostScript struct {
+	wire.Inventory
+	// outsideBytes is memory that is held outside Swarm.
+	outsideBytes int64
+	paths        []string
+	kills        []wire.Kill
+	keys         string
+	silentSince  time.Time
+	// hasNoAgent says that it has never reported.
+	hasNoAgent bool
+}
+
+func (s *agentScript) host(name string) *hostScript {
+	if s.hosts[name] == nil {
+		// With the image's size known, no strategy asks a registry for it.
+		images := []wire.Image{{ID: "app", Tags: []string{"app:latest"}, SizeBytes: 10 * mib}}
+		s.hosts[name] = &hostScript{Inventory: wire.Inventory{Images: images}}
+	}
+	return s.hosts[name]
+}
+
+type sentOrder struct {
+	node string
+	wire.Order
+}
+
+// withAgents is [onSwarm] with an agent on every node.
+func withAgents(t *testing.T, nodes []memswarm.Node, test func(*cluster)) {
+	t.Helper()
+	onSwarm(t, nodes, func(c *cluster) {
+		c.agents = &agents{cluster: c, stateDir: c.t.TempDir(), stop: func() {}, script: agentScript{
+			hosts: map[string]*hostScript{}, memoryBytes: map[string]int64{}, imageVolume: map[string]bool{},
+		}}
+		c.agents.restart(coordinator.ServeConfig{})
+		defer func() { c.agents.stop() }()
+		test(c)
+	})
+}
+
+// restart stops the manager's daemon, if it runs, and starts one with the same state folder.
+func (a *agents) restart(config coordinator.ServeConfig) {
+	a.stop()
+	c, listener := a.cluster, pipe.Listen()
+	a.mu.Lock()
+	a.listener = listener
+	a.mu.Unlock()
+	config.Docker, config.StateDir = c.Connect().Client, a.stateDir
+	config.Logger = slog.New(slog.NewTextHandler(noticeWriter{c}, nil))
+	daemon, err := coordinator.NewDaemon(config, a.link(), a.dial)
+	c.must(err)
+	ctx, cancel := context.WithCancel(c.t.Context())
+	server := &http.Server{Handler: daemon.Routes}
+	var jobs sync.WaitGroup
+	jobs.Go(func() { daemon.Run(ctx) })
+	go func() { _ = server.Serve(listener) }() // it fails only once it is closed
+	a.stop = func() {
+		cancel()
+		jobs.Wait()
+		_, _ = listener.Close(), server.Close()
+	}
+}
+
+// noticeWriter puts the daemon's log among the notices.
+type noticeWriter struct{ *cluster }
+
+func (w noticeWriter) Write(line []byte) (int, error) {
+	w.note(strings.TrimSpace(string(line)))
+	return len(line), nil
+}
+
+func (a *agents) dial(ctx context.Context) (net.Conn, error) {
+	a.mu.Lock()
+	listener := a.listener
+	a.mu.Unlock()
+	return listener.Dial(ctx)
+}
+
+// with gives access to the script.
+func (a *agents) with(edit func(*agentScript)) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	edit(&a.script)
+}
+
+func (a *agents) on(node string, edit func(*hostScript)) {
+	a.with(func(s *agentScript) { edit(s.host(node)) })
+}
+
+// hold sets how much of a node's memory is taken outside Swarm.
+func (a *agents) hold(node string, bytes int64) {
+	a.on(node, func(h *hostScript) { h.outsideBytes = bytes })
+}
+
+// use sets the memory that each of a service's replicas uses.
+func (a *agents) use(service string, bytes int64) {
+	a.with(func(s *agentScript) { s.memoryBytes[service] = bytes })
+}
+
+// silence makes a node's last sample a minute old.
+func (a *agents) silence(node string) {
+	a.on(node, func(h *hostScript) { h.silentSince = time.Now().Add(-time.Minute) })
+}
+
+// takeOrders returns the orders that nodes have been sent since the last call.
+func (a *agents) takeOrders() (orders []sentOrder) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	orders, a.orders = a.orders, nil
+	return orders
+}
+
+func (a *agents) link() agentlink.Link {
+	isManager := func() (is bool) {
+		a.with(func(s *agentScript) { is = !s.isWorker })
+		return is
+	}
+	return agentlink.Link{
+		Load: a.load, Send: a.send, IsManager: isManager,
+		IsLeader: func() (is bool) {
+			a.with(func(s *agentScript) { is = !s.isWorker && !s.isFollower })
+			return is
+		},
+		Members: func() []string { return a.load().Members },
+		// The manager is taken to be the node with the first ID.
+		Sample: func() (metrics.Host, time.Duration, bool) {
+			if nodes := a.load().Nodes; len(nodes) > 0 {
+				return nodes[0].Host, nodes[0].Age, true
+			}
+			return metrics.Host{}, 0, false
+		},
+	}
+}
+
+func (a *agents) load() wire.ClusterLoad {
+	hosts := a.cluster.Hosts()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	load := wire.ClusterLoad{Version: wire.Version, Strangers: a.script.strangers}
+	for _, host := range hosts {
+		if a.script.host(host.Name).hasNoAgent {
+			continue
+		}
+		report := a.script.report(host)
+		if load.Nodes = append(load.Nodes, report); report.Age == 0 {
+			load.Members = append(load.Members, host.ID)
+		}
+	}
+	return load
+}
+
+func (s *agentScript) report(host memswarm.Host) wire.NodeLoad {
+	own := s.host(host.Name)
+	report := wire.NodeLoad{NodeID: host.ID, Name: host.Name, Inventory: own.Inventory, Kills: own.kills, Keys: own.keys}
+	report.Capacity = metrics.Usage{NanoCPUs: host.NanoCPUs, MemoryBytes: host.MemoryBytes, NetworkBitsPerSec: 1e9}
+	report.Used.MemoryBytes = own.outsideBytes
+	for _, since := range []time.Time{own.silentSince, host.DiedAt} {
+		if !since.IsZero() {
+			report.Age = max(report.Age, time.Since(since))
+		}
+	}
+	for _, task := range host.Containers {
+		used := metrics.Usage{MemoryBytes: s.memoryBytes[task.Service]}
+		report.Used.MemoryBytes += used.MemoryBytes
+		report.Containers = append(report.Containers, wire.ContainerLoad{
+			Container: wire.Container{
+				ID: "c" + task.TaskID, TaskID: task.TaskID, Service: task.Service, Image: task.Image, ImageVolume: s.imageVolume[task.Service],
+			},
+			Running: time.Since(task.Started), Used: used,
+		})
+	}
+	return report
+}
+
+func (a *agents) send(_ context.Context, nodeID string, order wire.Order) (answer wire.Answer) {
+	hosts := a.cluster.Hosts()
+	i := slices.IndexFunc(hosts, func(host memswarm.Host) bool { return host.ID == nodeID })
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if i < 0 || a.script.host(hosts[i].Name).hasNoAgent || a.script.report(hosts[i]).Age > 0 {
+		return wire.Answer{Unreachable: "its agent does not answer"}
+	}
+	name := hosts[i].Name
+	a.orders = append(a.orders, sentOrder{name, order})
+	if order.Image != "" && a.script.pullError != nil {
+		answer.Error = a.script.pullError(name, order)
+	}
+	for _, path := range order.Paths {
+		if !slices.Contains(a.script.host(name).paths, path) {
+			answer.Missing = append(answer.Missing, path)
+		}
+	}
+	return answer
+}
+
+// request asks the daemon for a route, and checks the answer's status and that it has each phrase. A body makes it a POST.
+func (a *agents) request(path, body string, status int, phrases ...string) string {
+	c := a.cluster
+	c.t.Helper()
+	method := http.MethodGet
+	if body != "" {
+		method = http.MethodPost
+	}
+	request, err := http.NewRequestWithContext(c.t.Context(), method, "http://agent"+path, strings.NewReader(body))
+	c.must(err)
+	transport := &http.Transport{
+		DisableKeepAlives: true, DisableCompression: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return a.dial(ctx) },
+	}
+	response, err := transport.RoundTrip(request)
+	c.must(err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	c.must(err)
+	if response.StatusCode != status {
+		c.t.Errorf("%s: got %s, want %d: %s", path, response.Status, status, text)
+	}
+	c.wantPhrases(string(text), phrases...)
+	return string(text)
+}

@@ -1,0 +1,50 @@
+package coordinator_test
+
+import (
+	"testing"
+
+	"github.com/swarmplace/swarmplace/coordinator"
+)
+
+func TestADetachedDeployMakesTheMovesOfItsPlan(t *testing.T) {
+	nodes := evenNodes[:2]
+	onSwarm(t, nodes, func(c *cluster) {
+		c.deployOn(nodes, deploy("s", app("a", "", 1), app("b", "", 1)), "n1")
+		detached := optionsWith(func(o *coordinator.Options) { o.Detach = true })
+		moves := c.run(deployWith(detached, "s", app("a", "", 1, "labels: {swarmplace.apart: b}"), app("b", "", 1))).Plan.Moves
+		if len(moves) != 1 || c.nodeOf("s_a") == c.nodeOf("s_b") {
+			c.t.Fatalf("the moves were %v, and they run on %s and %s", moves, c.nodeOf("s_a"), c.nodeOf("s_b"))
+		}
+		wantEqual(c, "the log", c.decisions(), []string{"moved " + moves[0].Service + " n1>n2 deploy"})
+	})
+}
+
+func TestADetachedDeployDoesNotWaitForItsTasks(t *testing.T) {
+	onSwarm(t, evenNodes[:2], func(c *cluster) {
+		c.succeed(deployWith(optionsWith(func(o *coordinator.Options) { o.Detach = true }), "s", app("app", "START=20s", 2)))
+		c.wantRunning("s_app", counts{})
+		c.must(c.atRest())
+		c.awaitOn("s_app", counts{"n1": 1, "n2": 1})
+	})
+}
+
+func TestAMoveThatADeploysWriteMakesIsLogged(t *testing.T) {
+	onSwarm(t, evenNodes[:2], func(c *cluster) {
+		c.run(deploy("s", app("app", "", 1, constrained("node.hostname == n1"))))
+		c.run(deploy("s", app("app", "", 1, constrained("node.hostname == n2"))))
+		wantEqual(c, "the log", c.decisions(), []string{"moved s_app n1>n2 deploy"})
+	})
+}
+
+// Swarm cannot be steered onto big once that has four of the eight, so the replica too many on small must go to mid.
+func TestARepairGoesToAPlannedNodeThatSwarmCanReach(t *testing.T) {
+	onSwarm(t, unevenNodes, func(c *cluster) {
+		c.run(deploy("s", app("app", "V=1", 8, large)))
+		c.wantRunning("s_app", counts{"big": 5, "mid": 2, "small": 1})
+		c.succeed(deploy("s", app("app", "V=2", 8, large)))
+		c.wantRunning("s_app", counts{"big": 4, "mid": 3, "small": 1})
+		c.wantNotice("on small, which is over its ceiling, so it moves to mid")
+		wantEqual(c, "the log", c.decisions(), []string{"moved s_app small>mid deploy"})
+		c.must(c.atRest())
+	})
+}
