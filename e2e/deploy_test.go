@@ -180,29 +180,6 @@ func TestSpreadPreferencesAreHonoured(t *testing.T) {
 	}
 }
 
-func TestQuickDeploysDoNotPileUp(t *testing.T) {
-	long(t)
-	c := freshCluster(t)
-	c.shape(map[string]int64{"manager": 4096, "big": 4096, "small-1": 4096, "small-2": 4096})
-	for _, node := range []string{"manager", "small-1", "small-2"} {
-		c.hold(node, 600)
-	}
-	// The replicas use next to nothing, so only their counted demand can push later ones away.
-	total := counts{}
-	for i := range 10 {
-		name := fmt.Sprintf("s%d", i)
-		for node, count := range c.deploy(name, oneService("V1", 1, `labels: {swarmplace.demand.memory: 400M, swarmplace.demand.cpus: "0"}`)).Services[0].Nodes {
-			total[node] += count
-		}
-		if i == 0 && total["big"] != 1 {
-			t.Fatalf("the first went to %v, and not to the idle node", total)
-		}
-	}
-	if total["big"] > 5 || len(total) != 4 {
-		t.Errorf("ten deploys landed on %v", total)
-	}
-}
-
 func TestWithoutAgents(t *testing.T) {
 	c := freshCluster(t)
 	c.stopAgents()

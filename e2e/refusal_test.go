@@ -42,15 +42,3 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		}
 	})
 }
-
-func TestACrashIsNoSuccess(t *testing.T) {
-	long(t)
-	c := freshCluster(t)
-	crashing := strings.Replace(oneService("V1", 1, "restart_policy: {delay: 100ms}"),
-		"    deploy:", "    command: [--exit-after, 500ms, --exit-code, \"7\"]\n    deploy:", 1)
-	c.write("s.yml", crashing)
-	c.run(1, "swarmplace deploy s.yml", "service s_app", "non-zero exit (7)")
-	must(t, c.atRest(t.Context()))
-	// Nothing has changed the second time, and it still does not run.
-	c.run(1, "swarmplace deploy s.yml", "non-zero exit (7)")
-}

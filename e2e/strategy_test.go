@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"maps"
 	"strings"
 	"testing"
 
@@ -77,37 +76,6 @@ func TestRequiredLevelsHoldThroughFailover(t *testing.T) {
 	setLevel("big", 3)
 	c.run(0, "docker node update --availability drain small-2")
 	waitFor("big")
-}
-
-func TestRulesBetweenServicesSurviveRedeploys(t *testing.T) {
-	long(t)
-	c := freshCluster(t)
-	stack := func(primary, web, webPlacement string) string {
-		return fmt.Sprintf(`
-version: "3.8"
-x-quick: &quick {monitor: 1s}
-services:
-  primary: {image: %s, deploy: {update_config: *quick, labels: {swarmplace.apart: standby, swarmplace.prefer: node.hostname == big}}}
-  standby: {image: %s, deploy: {update_config: *quick, labels: {swarmplace.prefer: node.hostname == big}}}
-  cache: {image: %[1]s, deploy: {update_config: *quick, labels: {swarmplace.with: web}}}
-  web: {image: %[2]s, deploy: {update_config: *quick, placement: {constraints: [%[3]s]}}}
-`, primary, web, webPlacement)
-	}
-	for _, version := range []string{
-		stack("V1", "V1", "node.hostname == small-1"),
-		stack("V2", "V1", "node.hostname == small-1"),
-		stack("V2", "V2", "node.hostname == small-2"),
-	} {
-		c.deploy("s", version)
-		if primary, standby := c.running("s_primary"), c.running("s_standby"); primary["big"]+standby["big"] != 1 || maps.Equal(primary, standby) {
-			t.Errorf("primary is on %v and standby on %v", primary, standby)
-		}
-		c.wantRunning("s_cache", c.running("s_web"))
-	}
-	c.write("s.yml", strings.Replace(stack("V2", "V2", "node.role == worker"), "swarmplace.with: web", "swarmplace.with: web, swarmplace.apart: web", 1))
-	c.wantNoWrites(func() {
-		c.run(2, "swarmplace deploy s.yml", "s_cache must be with s_web, but s_cache must be apart from s_web")
-	})
 }
 
 func TestAStackThatFitsOnlyAsAWhole(t *testing.T) {

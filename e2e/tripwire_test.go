@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"bytes"
 	"context"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -22,8 +20,6 @@ import (
 type tripwire struct {
 	// afterWrite sees each write that the engine has made, before the command learns of it.
 	afterWrite func(number int, path string)
-	// rewrite changes every answer.
-	rewrite func([]byte) []byte
 
 	command *exec.Cmd
 	isCut   atomic.Bool
@@ -42,13 +38,7 @@ func (w *tripwire) pass(response *http.Response) error {
 			w.afterWrite(w.writes, request.URL.Path)
 		}
 	}
-	if w.rewrite == nil {
-		return nil
-	}
-	body, err := io.ReadAll(response.Body)
-	response.Header.Del("Content-Length")
-	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(w.rewrite(body))), -1
-	return err
+	return nil
 }
 
 func listenOnSocket(t *testing.T, folder, name string) net.Listener {
