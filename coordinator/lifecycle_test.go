@@ -58,7 +58,12 @@ func TestAStacksWholeLife(t *testing.T) {
 
 			wantEqual(c, "the change", c.run(stack("app:2", "PRINT=hello there")).Review.Services["s_web"].Changed, []string{"image"})
 			c.wantKept("s_worker", 2, func() { c.run(scale("s_worker", 3)) })
-			c.run(rollBack("s"))
+			// The workers' scale-down can tip Swarm's choice for web, which must then be told.
+			result := c.succeed(rollBack("s"))
+			if !slices.ContainsFunc(result.Outcomes, func(o coordinator.Outcome) bool { return o.Service == "s_web" && hasDrift(o) }) {
+				c.must(c.asPlanned(result))
+			}
+			c.must(c.atRest())
 			wantEqual(c, "the image", c.imageOf("s_web"), "app:1")
 			wantEqual(c, "the workers", len(c.healthy("s_worker")), 2)
 		})
