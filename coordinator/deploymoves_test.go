@@ -2,6 +2,7 @@ package coordinator_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/swarmplace/swarmplace/coordinator"
 )
@@ -33,6 +34,32 @@ func TestAMoveThatADeploysWriteMakesIsLogged(t *testing.T) {
 		c.run(deploy("s", app("app", "", 1, constrained("node.hostname == n1"))))
 		c.run(deploy("s", app("app", "", 1, constrained("node.hostname == n2"))))
 		wantEqual(c, "the log", c.decisions(), []string{"moved s_app n1>n2 deploy"})
+	})
+}
+
+func TestAMoveThatSwarmRollsBackIsLoggedAsFailed(t *testing.T) {
+	const rollsBack = "update_config: {failure_action: rollback}"
+	onSwarm(t, evenNodes[:2], func(c *cluster) {
+		c.run(deploy("s", app("app", "V=1", 2, rollsBack)))
+		c.fail(deploy("s", app("app", "FAIL=1", 2, rollsBack, constrained("node.hostname == n2"))), "rolled back")
+		c.wantRunning("s_app", counts{"n1": 1, "n2": 1})
+		wantEqual(c, "the log", c.decisions(), []string{"failed s_app n1>n2 deploy"})
+	})
+}
+
+func TestADeploysMoveWaitsForItsTaskToSettle(t *testing.T) {
+	nodes := evenNodes[:2]
+	onSwarm(t, nodes, func(c *cluster) {
+		c.deployOn(nodes, deploy("s", app("app", "", 2)), "n1")
+		since := len(c.Events())
+		c.run(deployWith(optionsWith(func(o *coordinator.Options) { o.Replan, o.Settle = true, 20*time.Second }), "s", app("app", "", 2)))
+		stops, _ := c.stops(since)
+		for _, task := range c.healthy("s_app") {
+			if task.Node == "n2" && (len(stops) != 1 || stops[0].At.Sub(task.At) < 20*time.Second) {
+				c.t.Errorf("the new task ran at %s, and these stopped: %+v", stamp(task.At), stops)
+			}
+		}
+		c.wantRunning("s_app", counts{"n1": 1, "n2": 1})
 	})
 }
 

@@ -281,5 +281,7 @@ func TestPlainPlanIsTheSameOffline(t *testing.T) {
 				c.want("the review", saved.Review, live.Review)
 			})
 		}
+		_, err = offline.Plan(c.ctx(), c.stack("s", `services: {job: {image: app, deploy: {mode: replicated-job}}}`), coordinator.Options{})
+		c.wantText(err, "plain engines have no job modes")
 	})
 }

@@ -88,3 +88,22 @@ func TestPlainDataStaysAtHomeUntilAdopted(t *testing.T) {
 		wantData("a", coordinator.DataHeld)
 	})
 }
+
+func TestPlainDataIsAdoptedFromAHostThatIsAway(t *testing.T) {
+	const stack = `services: {db: {image: "db:1", volumes: ["%s:/data"]}}` + "\nvolumes: {old: {}, new: {}}"
+	plainTest(t, "a b", func(c *plainCluster) {
+		c.on("a", func(h *plainHost) { h.outsideBytes = 1000 * plainMiB })
+		c.deploy(fmt.Sprintf(stack, "old"))
+		c.deploy(fmt.Sprintf(stack, "new"))
+		data, _, err := c.connect().Data(c.ctx())
+		c.must(err)
+		c.want("the data", data, []coordinator.Data{{Service: "s_db", Nodes: []string{"b"}, Volumes: []string{"s_new"}, State: coordinator.DataHeld}})
+
+		_, err = c.move(coordinator.MoveOptions{Drain: "b", Force: true})
+		c.must(err)
+		c.on("a", func(h *plainHost) { h.volumes["s_new"] = true })
+		_, err = c.connect().Adopt(c.ctx(), "s_db", "a", false)
+		c.must(err)
+		c.waitOn("s_db", plainCounts{"a": 1})
+	})
+}

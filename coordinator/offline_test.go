@@ -73,6 +73,17 @@ func TestAnOfflinePlanEqualsALiveOne(t *testing.T) {
 	})
 }
 
+func TestAnOfflinePlanKnowsARemoteVolume(t *testing.T) {
+	withAgents(t, evenNodes[:2], func(c *cluster) {
+		c.agents.on("n1", func(h *hostScript) { h.RemoteVolumes = []string{"s_data"} })
+		c.run(deploy("s", database))
+		plan := planWith(options, "s", database)
+		live := outline(c.runAs(c.command(), plan))
+		c.wantPhrases(live, "none s_db restarts 0", `home ""`)
+		wantEqual(c, "the plan", outline(plan(c.t.Context(), c.offline())), live)
+	})
+}
+
 func TestAClusterFileCannotBeChanged(t *testing.T) {
 	onSwarm(t, evenNodes[:2], func(c *cluster) {
 		c.run(deploy("s", app("app", "", 2)))
