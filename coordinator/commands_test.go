@@ -2,6 +2,7 @@ package coordinator_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -86,15 +87,13 @@ func rollBack(stack string) operation {
 	}
 }
 
-func removeStack(stack string) operation {
-	return action(func(ctx context.Context, co *coordinator.Coordinator) error {
-		found, err := co.Remove(ctx, stack)
-		if err == nil && !found {
-			err = fmt.Errorf("%s was not found", stack)
-		}
-		return err
-	})
-}
+var removeStack = action(func(ctx context.Context, co *coordinator.Coordinator) error {
+	found, err := co.Remove(ctx, "s")
+	if err == nil && !found {
+		err = errors.New("the stack s was not found")
+	}
+	return err
+})
 
 func activate(node string) operation {
 	return action(func(ctx context.Context, co *coordinator.Coordinator) error { return co.Activate(ctx, node) })

@@ -85,7 +85,7 @@ func TestAdoptionSettlesWhereDataIs(t *testing.T) {
 		c.awaitOn("s_backup", counts{"n1": 1})
 
 		// The record outlasts the stack, and needs no agent.
-		c.run(removeStack("s"))
+		c.run(removeStack)
 		wantAt("n1", coordinator.DataKept)
 		c.agents.stop()
 		c.run(stack)

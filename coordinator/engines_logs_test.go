@@ -32,7 +32,8 @@ services:
 
 		time.AfterFunc(time.Second, func() {
 			c.on("b", func(h *plainHost) {
-				h.containers[web.TaskID].lines = append(web.lines, logstream.Line{At: time.Now(), Text: "four"})
+				c := h.containers[web.TaskID]
+				c.lines = append(c.lines, logstream.Line{At: time.Now(), Text: "four"})
 			})
 		})
 		var lines []string

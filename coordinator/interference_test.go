@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -71,7 +72,11 @@ func TestEventsInTheMiddleOfAnOperation(t *testing.T) {
 				withAgents(t, nodes, func(c *cluster) {
 					c.run(deploy("s", sturdy("app:1", 3)))
 					m := c.command()
-					wait := c.startUntilUpdating(m, do)
+					var result coordinator.Result
+					wait := c.startUntilUpdating(m, func(ctx context.Context, co *coordinator.Coordinator) (_ coordinator.Result, err error) {
+						result, err = do(ctx, co)
+						return result, err
+					})
 					event(c)
 					err := wait()
 					// It may fail, but a success must be true.
@@ -82,6 +87,10 @@ func TestEventsInTheMiddleOfAnOperation(t *testing.T) {
 						c.t.Error("the image is", c.imageOf("s_app"))
 					case err == nil && kind == "drain" && c.running("s_app")["n1"] > 0:
 						c.t.Error("the node is not empty")
+					}
+					isTold := slices.ContainsFunc(result.Outcomes, hasDrift) || c.countNotices(0, "more tasks than it has replicas") > 0
+					if err == nil && kind == "deploy" && !isTold {
+						c.must(c.asPlanned(result))
 					}
 					// Swarm does both of these by itself, and the command must have said so.
 					for _, phrase := range []string{"more tasks than it has replicas", "is paused"} {

@@ -68,12 +68,12 @@ func TestAStacksWholeLife(t *testing.T) {
 			wantEqual(c, "the workers", len(c.healthy("s_worker")), 2)
 		})
 
-		c.run(removeStack("s"))
-		wantEqual(c, "what is left", c.objectsOf("s"), nil)
+		c.run(removeStack)
+		wantEqual(c, "what is left", c.stackObjects(), nil)
 		for _, host := range c.Hosts() {
 			wantEqual(c, "the containers on "+host.Name, host.Containers, nil)
 		}
-		c.fail(removeStack("s"), "s was not found")
+		c.fail(removeStack, "s was not found")
 	})
 }
 
@@ -107,7 +107,7 @@ func TestRollbackScaleReplanAndPrune(t *testing.T) {
 		wantEqual(c, "the review", fmt.Sprint(planned.Review.Services), "map[s_app:{[image] 2}]")
 		c.wantPhrases(describe(planned), "--prune removes it")
 		c.succeed(deployWith(pruning, "s", version("app:2")))
-		wantEqual(c, "what is left", c.objectsOf("s"), []string{"service s_app", "network s_default"})
+		wantEqual(c, "what is left", c.stackObjects(), []string{"service s_app", "network s_default"})
 
 		// Both replicas are on the one node that was active, and only one has to move.
 		c.setAvailability(swarm.NodeAvailabilityActive, "n2")

@@ -34,7 +34,7 @@ func TestMemoryHeldOutsideSwarmCounts(t *testing.T) {
 			c.agents.hold(free, 0)
 			c.run(deploy("s", service))
 			c.wantRunning("s_app", counts{free: 1})
-			c.run(removeStack("s"))
+			c.run(removeStack)
 		}
 		c.agents.hold("n1", 1434*mib)
 		c.agents.hold("n2", 1434*mib)
@@ -98,7 +98,7 @@ func TestASizeIsLearnedAndRemembered(t *testing.T) {
 		c.wantPhrases(describe(c.succeed(planWith(options, "greedy", greedy))), "memory 100 MiB (history)")
 		c.wantPhrases(describe(c.succeed(planWith(options, "s", service))), "memory 900 MiB (history)")
 		wantEqual(c, "the advice", c.advice().Reservations, []advice.Reservation{{Service: "s_app", Advised: placement.Reservation{MemoryBytes: 912 * mib}}})
-		c.run(removeStack("s"))
+		c.run(removeStack)
 		c.agents.restart(coordinator.ServeConfig{})
 
 		// A guess would fit on either node.

@@ -88,7 +88,7 @@ func TestAClusterFileCannotBeChanged(t *testing.T) {
 	onSwarm(t, evenNodes[:2], func(c *cluster) {
 		c.run(deploy("s", app("app", "", 2)))
 		offline := c.offline()
-		for _, do := range []operation{deploy("s", app("app", "", 3)), scale("s_app", 3), drain("n1"), removeStack("s")} {
+		for _, do := range []operation{deploy("s", app("app", "", 3)), scale("s_app", 3), drain("n1"), removeStack} {
 			_, err := do(c.t.Context(), offline)
 			c.wantPhrases(fmt.Sprint(err), "needs a live cluster")
 		}

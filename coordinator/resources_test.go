@@ -29,10 +29,10 @@ func (c *cluster) deployFolder(files map[string]string) operation {
 	}
 }
 
-// objectsOf lists a stack's services, networks, secrets and configs.
-func (c *cluster) objectsOf(stack string) (names []string) {
+// stackObjects lists the services, networks, secrets and configs of the stack s.
+func (c *cluster) stackObjects() (names []string) {
 	c.t.Helper()
-	ctx, filters := c.t.Context(), client.Filters{}.Add("label", "com.docker.stack.namespace="+stack)
+	ctx, filters := c.t.Context(), client.Filters{}.Add("label", "com.docker.stack.namespace=s")
 	services, err := c.docker.ServiceList(ctx, client.ServiceListOptions{Filters: filters})
 	c.must(err)
 	for _, service := range services.Items {
@@ -70,7 +70,7 @@ configs: {motd: {file: motd, labels: {owner: %[1]s}}}
 		}
 		wantEqual(c, "the writes", c.run(stack("sesame", "hello", "ann")).Review.Resources,
 			[]string{"create network s_back", "create secret s_token", "create config s_motd"})
-		wantEqual(c, "the stack", c.objectsOf("s"), []string{"service s_app", "network s_back", "secret s_token", "config s_motd"})
+		wantEqual(c, "the stack", c.stackObjects(), []string{"service s_app", "network s_back", "secret s_token", "config s_motd"})
 		c.wantUnchanged(stack("sesame", "hello", "ann"))
 
 		c.wantKept("s_app", 1, func() {
@@ -81,8 +81,8 @@ configs: {motd: {file: motd, labels: {owner: %[1]s}}}
 
 		c.wantRefused(stack("open", "hello", "bob"), "secret s_token has changed", "s_token_v2")
 		c.wantRefused(stack("sesame", "goodbye", "bob"), "config s_motd has changed")
-		c.run(removeStack("s"))
-		wantEqual(c, "what is left", c.objectsOf("s"), nil)
+		c.run(removeStack)
+		wantEqual(c, "what is left", c.stackObjects(), nil)
 	})
 }
 

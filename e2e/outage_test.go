@@ -138,7 +138,12 @@ func TestAnEngineThatHangs(t *testing.T) {
 	// It can also replace a task twice, and the next deploy must say so.
 	c.write("s.yml", sturdy("V2", 2))
 	again := c.run(0, "swarmplace deploy s.yml")
-	if t.Log(again); strings.Contains(again.Stderr, "more tasks than it has replicas") {
+	t.Log(again)
+	isTold, running := strings.Contains(again.Stderr, "more tasks than it has replicas"), c.tasksIn(swarm.TaskStateRunning, "s_app")
+	if len(running) < 2 || isTold != (len(running) > 2) {
+		t.Errorf("before any repair, %d tasks run", len(running))
+	}
+	if isTold {
 		c.run(0, "docker service update -d s_app")
 	}
 	c.wantSound("s_app", 2)

@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"path"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -84,4 +87,110 @@ func parseNumber(path string, text []byte) (int64, error) {
 		return 0, fmt.Errorf("%s: %w", path, err)
 	}
 	return n, nil
+}
+
+// link is a network interface that carries the node's traffic.
+type link struct {
+	name string
+	// bitsPerSec is zero if the driver gives no speed.
+	bitsPerSec int64
+}
+
+// findLinks picks the links to measure, so that no packet is counted twice:
+// the physical ones that are up; failing that, those with a default route;
+// failing that, those that lead out of this network namespace.
+func findLinks(f *files, netDir, routeFile string) ([]link, error) {
+	entries, err := os.ReadDir(netDir)
+	if err != nil {
+		return nil, err
+	}
+	routed := map[string]bool{}
+	for line := range strings.Lines(f.text(routeFile)) {
+		if fields := strings.Fields(line); len(fields) > 7 && fields[1] == "00000000" && fields[7] == "00000000" {
+			routed[fields[0]] = true
+		}
+	}
+	var physical, defaults, outward []link
+	for _, entry := range entries {
+		dir := path.Join(netDir, entry.Name())
+		var tier *[]link
+		switch {
+		case exists(dir + "/device"):
+			// A cloud's accelerated NIC is enslaved to a synthetic one that counts for both.
+			if !exists(dir + "/master/device") {
+				tier = &physical
+			}
+		case routed[entry.Name()]:
+			tier = &defaults
+		case !exists(dir+"/master") && f.text(dir+"/iflink") != f.text(dir+"/ifindex"):
+			tier = &outward
+		}
+		if tier == nil {
+			continue
+		}
+		// Drivers that do not track their carrier say "unknown".
+		if state := f.text(dir + "/operstate"); state == "up" || state == "unknown" {
+			megabits, _ := f.number(dir + "/speed") // Unreadable, or -1, on most virtual NICs.
+			*tier = append(*tier, link{entry.Name(), max(megabits, 0) * 1e6})
+		}
+	}
+	for _, links := range [][]link{physical, defaults, outward} {
+		if len(links) > 0 {
+			return links, nil
+		}
+	}
+	return nil, errors.New("no physical or default-route link is up")
+}
+
+// traffic is a reading of an interface's counters.
+type traffic struct{ receivedBytes, sentBytes int64 }
+
+// readTraffic sums the wanted interfaces in a /proc/PID/net/dev file, and
+// counts them.
+func readTraffic(f *files, name string, wanted func(iface []byte) bool) (total traffic, found int, err error) {
+	data, err := f.read(name)
+	if err != nil {
+		return traffic{}, 0, err
+	}
+	for line := range bytes.Lines(data) {
+		iface, rest, ok := bytes.Cut(line, []byte(":"))
+		if !ok || !wanted(bytes.TrimSpace(iface)) {
+			continue
+		}
+		fields := bytes.Fields(rest)
+		if len(fields) < 9 {
+			return traffic{}, 0, fmt.Errorf("%s has a line of only %d counters", name, len(fields))
+		}
+		received, receivedErr := parseNumber(name, fields[0])
+		sent, sentErr := parseNumber(name, fields[8])
+		if err := errors.Join(receivedErr, sentErr); err != nil {
+			return traffic{}, 0, err
+		}
+		total.receivedBytes += received
+		total.sentBytes += sent
+		found++
+	}
+	return total, found, nil
+}
+
+// diskSet maps "major:minor" to the name of each whole physical disk.
+type diskSet map[string]string
+
+// findDisks leaves out loop, RAID and mapped devices, whose requests end up on
+// a physical disk, and the hidden paths of a multipath NVMe namespace.
+func findDisks(f *files, blockDir string) (diskSet, error) {
+	entries, err := os.ReadDir(blockDir)
+	if err != nil {
+		return nil, err
+	}
+	disks := diskSet{}
+	for _, entry := range entries {
+		if dir := path.Join(blockDir, entry.Name()); exists(dir+"/device") && f.text(dir+"/hidden") != "1" {
+			disks[f.text(dir+"/dev")] = entry.Name()
+		}
+	}
+	if len(disks) == 0 {
+		return nil, fmt.Errorf("%s lists no physical disk", blockDir)
+	}
+	return disks, nil
 }

@@ -190,8 +190,10 @@ func IsSettled(service *api.Service, tasks TaskList) bool {
 }
 
 const (
-	// DefaultStopGrace is how long a container gets to stop, and DefaultMonitor how long an update watches a new task.
-	DefaultStopGrace, DefaultMonitor = 10 * time.Second, 5 * time.Second
+	// DefaultStopGrace is how long a container gets to stop.
+	DefaultStopGrace = 10 * time.Second
+	// DefaultMonitor is how long an update watches a new task.
+	DefaultMonitor = 5 * time.Second
 	// StopLimit is how long Swarm itself waits for a task to stop.
 	StopLimit = time.Minute
 )

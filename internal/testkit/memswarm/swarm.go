@@ -74,12 +74,12 @@ func Start(tb testing.TB, nodes ...Node) *Swarm {
 	s.store = store.NewMemoryStore(&proposer{journal: s.journal})
 	s.control = controlapi.NewServer(s.store, nil, nil, anyDriver{}, nil)
 	s.agent = newAgent(s.store, s.check)
-	s.elect()
-	tb.Cleanup(s.close)
-
 	if err := s.store.Update(func(tx store.Tx) error { return seed(tx, nodes) }); err != nil {
 		tb.Fatalf("memswarm: create the cluster: %v", err)
 	}
+	// The task reaper reads the cluster's history limit as it starts.
+	s.elect()
+	tb.Cleanup(s.close)
 	s.plain = s.Connect()
 	return s
 }

@@ -45,7 +45,7 @@ type wanted struct {
 
 // Resolve implements [backend.View].
 func (s *State) Resolve(ctx context.Context, request backend.Request) (_ backend.Target, stack diff.Stack, err error) {
-	t := &target{backend: s.backend, state: s, lock: s.lock, request: request}
+	t := &target{backend: s.backend, state: s, lock: s.heldBy, request: request}
 	if t.stack, err = t.state.stackFor(t.request); err != nil {
 		return nil, stack, err
 	}

@@ -68,7 +68,7 @@ func (b *Backend) Lock(ctx context.Context, operation string, scope backend.Scop
 	if lock.State, err = lock.clearUp(ctx); err != nil {
 		return nil, errors.Join(err, lock.giveUp(ctx))
 	}
-	lock.State.lock = lock
+	lock.heldBy = lock
 	return lock, nil
 }
 

@@ -19,8 +19,8 @@ import (
 // State is everything that Swarm holds, read with one call for each kind of object.
 type State struct {
 	backend *Backend
-	// lock is nil if the state was read without it.
-	lock     *Lock
+	// heldBy is nil if the state was read without the lock.
+	heldBy   *Lock
 	nodes    []api.Node
 	services []api.Service
 	networks []network.Summary
