@@ -61,10 +61,14 @@ lint:
 
 test: lint test-unit test-compat test-lab
 
+# These two repeat the other tests' operations hundreds of times, and take five times as long under the race detector.
+exhaustive := ^(TestRandomOperationsAndFaults|TestADeathAfterAnyWriteIsSweptUp)$$
+
 # The race detector needs a C compiler. CI must have one; elsewhere the tests run without.
 test-unit:
 	@if [ -n "$$CI" ] || command -v "$$(go env CC)" >/dev/null; then \
-		set -x; CGO_ENABLED=1 go test -race $$(go list ./... | grep -v '/e2e$$'); \
+		set -x; CGO_ENABLED=1 go test -race -skip '$(exhaustive)' $$(go list ./... | grep -v '/e2e$$') && \
+		go test -run '$(exhaustive)' ./coordinator; \
 	else \
 		echo 'WARNING: no C compiler, so the unit tests run WITHOUT the race detector.'; \
 		go test $$(go list ./... | grep -v '/e2e$$'); \

@@ -42,7 +42,7 @@ func TestAMoveThatSwarmRollsBackIsLoggedAsFailed(t *testing.T) {
 	onSwarm(t, evenNodes[:2], func(c *cluster) {
 		c.run(deploy("s", app("app", "V=1", 2, rollsBack)))
 		c.fail(deploy("s", app("app", "FAIL=1", 2, rollsBack, constrained("node.hostname == n2"))), "rolled back")
-		c.wantRunning("s_app", counts{"n1": 1, "n2": 1})
+		c.awaitOn("s_app", counts{"n1": 1, "n2": 1})
 		wantEqual(c, "the log", c.decisions(), []string{"failed s_app n1>n2 deploy"})
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -216,7 +217,22 @@ func withLogin(login string) coordinator.Options {
 
 func load(stack string, services []string) (*compose.Stack, error) {
 	file := "version: '3.8'\nservices:\n  " + strings.Join(services, "\n  ") + "\nvolumes: {data: {}}\n"
-	return compose.Load(compose.Options{Name: stack, Files: []string{"-"}, Stdin: strings.NewReader(file)})
+	if known, isKnown := loadedStacks.Load(stack + file); isKnown {
+		return known.(*compose.Stack), nil
+	}
+	loaded, err := compose.Load(compose.Options{Name: stack, Files: []string{"-"}, Stdin: strings.NewReader(file)})
+	if err == nil {
+		loadedStacks.Store(stack+file, loaded)
+	}
+	return loaded, err
+}
+
+// loadedStacks saves loading a text twice, which takes longer than a deploy.
+var loadedStacks sync.Map
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400) // the heap is small, and collecting it took a sixth of the time
+	m.Run()
 }
 
 // app is a line of a stack file. environment scripts its containers, and the rest goes under deploy.

@@ -136,7 +136,9 @@ func TestFailoverInASlowUpdateIsAsFastAsDockers(t *testing.T) {
 				started := time.Now()
 				c.KillNode(task.Node)
 				c.eventually("the failover", func() bool { return len(c.healthy("s_app")) == 2 && c.running("s_app")[task.Node] == 0 })
-				took = time.Since(started)
+				for _, now := range c.healthy("s_app") {
+					took = max(took, now.At.Sub(started))
+				}
 				break
 			}
 		})

@@ -135,12 +135,15 @@ func repairs(ctx context.Context, c *observe.Cluster, result Result, drifted []s
 			continue
 		}
 		planned := diff.PlanOf(result.Plan, service.Name)
-		for n, move := range movesBack(c, service, planned) {
-			isElsewhere := func(replica placement.Replica) bool { return replica.Node != move.From }
+		have := map[string]int{}
+		for _, replica := range service.Running {
+			have[replica.Node]++
+		}
+		for _, move := range movesBack(c, service, planned) {
 			if headroom[move.From] < 0 && !service.KeepsData() && !c.Snapshot.Plain {
-				move.To = reachable(service, planned, move, headroom)
+				move.To = reachable(planned, move, have, headroom)
 			}
-			harm := ""
+			freed, taken, harm := share(c.Node(move.From), planned.Demand), share(c.Node(move.To), planned.Demand), ""
 			switch {
 			case service.KeepsData() && result.Review.Services[service.Name].Restarts == 0:
 				continue
@@ -148,9 +151,9 @@ func repairs(ctx context.Context, c *observe.Cluster, result Result, drifted []s
 				harm = "away from its data"
 			case breakers[service.Name]:
 				harm = "where it breaks a rule"
-			case n == 0 && len(planned.Nodes) > 1 && !slices.ContainsFunc(service.Running, isElsewhere):
+			case len(planned.Nodes) > 1 && have[move.From] == len(service.Running):
 				harm = "with all the others"
-			case headroom[move.From] < 0 && headroom[move.To]-share(c.Node(move.To), planned.Demand) > headroom[move.From]:
+			case headroom[move.From] < 0 && freed > 0 && headroom[move.To]-taken > headroom[move.From]:
 				harm = "which is over its ceiling"
 			case options.Replan:
 				harm = "against the new plan"
@@ -158,8 +161,8 @@ func repairs(ctx context.Context, c *observe.Cluster, result Result, drifted []s
 				continue
 			}
 			moves = append(moves, deployMove(move, fmt.Sprintf("Swarm put a replica of %s on %s, %s", service.Name, move.From, harm)))
-			headroom[move.From] += share(c.Node(move.From), planned.Demand)
-			headroom[move.To] -= share(c.Node(move.To), planned.Demand)
+			headroom[move.From], have[move.From] = headroom[move.From]+freed, have[move.From]-1
+			headroom[move.To], have[move.To] = headroom[move.To]-taken, have[move.To]+1
 		}
 	}
 	return moves, err
@@ -187,14 +190,14 @@ func movesBack(c *observe.Cluster, service *placement.Service, planned *placemen
 }
 
 // reachable returns the destination if Swarm can be steered there, or else the roomiest planned node where it can.
-func reachable(service *placement.Service, planned *placement.ServicePlan, move placement.Move, headroom map[string]float64) string {
-	have := map[string]int{}
-	for _, replica := range service.Running {
-		have[replica.Node]++
-	}
+func reachable(planned *placement.ServicePlan, move placement.Move, have map[string]int, headroom map[string]float64) string {
 	var nodes []string
+	replicas := 0
+	for _, count := range have {
+		replicas += count
+	}
 	for _, count := range planned.Nodes {
-		if count.Node != move.From && spread.CanMove(have[move.From], have[count.Node], len(service.Running)) {
+		if count.Node != move.From && spread.CanMove(have[move.From], have[count.Node], replicas) {
 			nodes = append(nodes, count.Node)
 		}
 	}
