@@ -33,6 +33,8 @@ type figures struct {
 	// marks are how long a node was denied over running tasks, in operations that met no fault.
 	marks       []time.Duration
 	lostInMarks int
+	// putOff counts the sweeps that left a label for later, since a write would have done harm.
+	putOff int
 }
 
 // SWARMPLACE_SEQUENCES sets how many are run. Swarm's own ties are random, so a seed fixes only the operations and faults.
@@ -61,6 +63,7 @@ func TestRandomOperationsAndFaults(t *testing.T) {
 	if len(f.marks) > 0 {
 		t.Logf("faults %v; %d marks, median %s, longest %s; %d tasks lost in one", f.faults, len(f.marks), f.marks[len(f.marks)/2], slices.Max(f.marks), f.lostInMarks)
 	}
+	t.Logf("%d sweeps put a write off", f.putOff)
 	// Of the hundred or so in a short run, chance alone can cost a few.
 	if allowed := max(made/100, 4); made-exact > allowed {
 		t.Errorf("%d of %d creates, scalings and moves matched their plan", exact, made)
@@ -322,6 +325,9 @@ func (q *sequence) settle(m *command, s *subject) {
 		q.must(err)
 		time.Sleep(10 * time.Second)
 	}
+	if q.fault != "" && q.atRest() != nil {
+		q.clearObstacle(s)
+	}
 	q.must(q.atRest())
 	for _, one := range append(slices.Clone(q.subjects), s) {
 		found, err := q.docker.ServiceInspect(q.t.Context(), one.name(), client.ServiceInspectOptions{})
@@ -336,6 +342,32 @@ func (q *sequence) settle(m *command, s *subject) {
 		}
 		q.repairSwarm(one, found.Service)
 	}
+}
+
+// clearObstacle deals with a sweep that has put off a harmful write. doctor must say so, the service
+// must not be narrowed meanwhile, and the next sweep must finish once the obstacle has gone.
+func (q *sequence) clearObstacle(s *subject) {
+	told, spec := fmt.Sprint(q.findings("gates")), q.service(s.name()).Spec
+	if len(spec.TaskTemplate.Placement.Platforms) > 0 || strings.Contains(fmt.Sprint(spec.TaskTemplate.Placement.Constraints), "Node.Id") {
+		q.t.Fatalf("%s is still narrowed: %s", s.name(), told)
+	}
+	obstacle := "frail_job"
+	switch {
+	case strings.Contains(told, "would hurry the update of frail_global"):
+		obstacle = "frail_global"
+	case strings.Contains(told, "would hurry its update") && q.fault == "foreign update":
+		obstacle = s.name() // that update has no room, and never ends
+		q.subjects = slices.DeleteFunc(q.subjects, func(other *subject) bool { return other == s })
+	case !strings.Contains(told, "finished jobs included"):
+		return
+	}
+	q.figures.putOff++
+	q.removed = append(q.removed, obstacle)
+	_, err := q.docker.ServiceRemove(q.t.Context(), obstacle, client.ServiceRemoveOptions{})
+	q.must(err)
+	time.Sleep(10 * time.Second)
+	_, err = q.runAs(q.command(), sweep(""))
+	q.must(err)
 }
 
 // repairSwarm sees that a service runs in full. Swarm can leave an update stuck under these faults by itself; then it is removed.
@@ -368,7 +400,7 @@ func (q *sequence) checkStops(kind string, s *subject, result coordinator.Result
 		isFrail := strings.HasPrefix(stop.Service, "frail_") && (q.fault == "node writes" || q.fault == "new leader")
 		switch {
 		case stop.Node == q.dead || slices.Contains(q.removed, stop.Service) || isFrail:
-		case stop.State == swarm.TaskStateRejected && !q.isMarked(stop):
+		case stop.State == swarm.TaskStateRejected && !q.isMarked(stop) && (!isMoved || !q.stopsFirstByLabel(stop)):
 			q.t.Errorf("a healthy task was rejected outside a mark: %+v", stop)
 		case stop.Service == s.name():
 			own++
@@ -377,6 +409,13 @@ func (q *sequence) checkStops(kind string, s *subject, result coordinator.Result
 		}
 	}
 	return own
+}
+
+// stopsFirstByLabel reports whether the task is a lone replica with a login, whose move closes its node by label and stops it anyway.
+func (q *sequence) stopsFirstByLabel(stop memswarm.TaskEvent) bool {
+	return stop.Node == q.drained && slices.ContainsFunc(q.subjects, func(s *subject) bool {
+		return s.name() == stop.Service && s.login && s.replicas == 1 && !s.startsFirst
+	})
 }
 
 // deniesRunning reports whether a spec is one of the two kinds that deny a node over its tasks.

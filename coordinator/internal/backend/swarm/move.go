@@ -23,9 +23,10 @@ const oldLoginBar = "its registry login has changed since its tasks started, so 
 // there for settle. If the service can run twice, the old task stops only after the
 // new one is healthy, and a move that fails leaves it untouched.
 func (l *Lock) Move(ctx context.Context, move placement.Move, settle time.Duration) error {
-	state, err := l.backend.awaitRoomFor(ctx, move)
-	if err == nil {
-		err = l.move(ctx, state, move, settle)
+	err := l.move(ctx, move, settle, true)
+	// A drain has to empty its node, so it falls back on stopping first, as Docker's does.
+	if errors.Is(err, steering.ErrMisplaced) && move.From == l.held.Node {
+		err = l.move(ctx, move, settle, false)
 	}
 	if err != nil {
 		return fmt.Errorf("move %s from %s to %s: %w", move.Service, move.From, move.To, err)
@@ -36,7 +37,11 @@ func (l *Lock) Move(ctx context.Context, move placement.Move, settle time.Durati
 	return nil
 }
 
-func (l *Lock) move(ctx context.Context, state *State, planned placement.Move, settle time.Duration) (err error) {
+func (l *Lock) move(ctx context.Context, planned placement.Move, settle time.Duration, mayOverlap bool) (err error) {
+	state, err := l.backend.awaitRoomFor(ctx, planned)
+	if err != nil {
+		return err
+	}
 	service, move := state.service(planned.Service), steering.Move{From: state.nodeIDs[planned.From], To: state.nodeIDs[planned.To]}
 	if err := state.checkMove(service, move); err != nil {
 		return err
@@ -53,7 +58,7 @@ func (l *Lock) move(ctx context.Context, state *State, planned placement.Move, s
 	if err != nil {
 		return fmt.Errorf("%w: %w", backend.ErrNotBegun, err)
 	}
-	overlaps := canOverlap && !model.UsesSlot && (model.StartFirst || len(live) > 1 && !model.KeepsData())
+	overlaps := mayOverlap && canOverlap && !model.UsesSlot && (model.StartFirst || len(live) > 1 && !model.KeepsData())
 	defer func() {
 		if err == nil && s.active[move.To] <= live.PerNode()[move.To] {
 			l.backend.noticef("Swarm chose another node than %s for %s, since it could not be steered there without harm", planned.To, planned.Service)

@@ -28,6 +28,9 @@ func (m Move) accepts(node string) bool {
 // ErrUnreachable is the error for a move that is not begun, because its replica would land elsewhere.
 var ErrUnreachable = errors.New(spread.Limit)
 
+// ErrMisplaced is in the error of a start-first move whose new task did not go where it should.
+var ErrMisplaced = errors.New("was given another node by Swarm")
+
 // maxSpares bounds the replicas that are added on the source, only so that the destination has fewer than half.
 const maxSpares = 2
 
@@ -38,6 +41,8 @@ func (m Move) CanOverlap(r Rules, have Counts) (bool, error) {
 	rivals := slices.DeleteFunc(have.Nodes(), func(node string) bool { return !isRival(node) })
 	switch {
 	case len(rivals) == 0 || r.canPoint() && spread.Lead(have[m.To], have.Total()) > 0:
+		return true, nil
+	case m.Anywhere && (len(rivals) > 1 || rivals[0] != m.From):
 		return true, nil
 	case len(rivals) > 1 || rivals[0] != m.From:
 		return false, ErrUnreachable
@@ -60,6 +65,8 @@ func (m Move) StartFirst(ctx context.Context, swarm Swarm, r Rules, settle time.
 	switch {
 	case err != nil:
 		return err
+	case arrival.failure == ErrMisplaced.Error():
+		return fmt.Errorf("the move was undone, as the new task %w", ErrMisplaced)
 	case arrival.failure != "":
 		return fmt.Errorf("the move was undone, as the new task %s", arrival.failure)
 	case seen.active()[m.From] >= grow.onSource:

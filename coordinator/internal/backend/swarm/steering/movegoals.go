@@ -77,7 +77,7 @@ func (g *growth) Next(s Service) Step {
 		case task.State == Unschedulable:
 			g.failure = "found no node: " + task.Err
 		case !hasLanded && (task.Node != g.From || len(g.added) > maxSpares):
-			g.failure = "was given another node by Swarm"
+			g.failure = ErrMisplaced.Error()
 		}
 	}
 	switch {

@@ -34,7 +34,12 @@ func (r *Resize) Next(s Service) Step {
 		return r.resetRollback(s)
 	}
 	if !s.Steered && s.RollbackSteered && s.Replicas == r.Replicas && len(s.markedSlots()) == 0 && r.Target == nil {
-		r.finished = true // only the last write is missing
+		// Only the last write is missing. It must not come before the scheduler has seen the tasks of the one before.
+		r.waitingSince = cmp.Or(r.waitingSince, s.Now)
+		if !(Finish{r.Replicas}).isDone(s, s.Now.Sub(r.waitingSince)) && s.Now.Sub(r.waitingSince) < stepLimit {
+			return Wait{lookGap}
+		}
+		r.finished = true
 		return r.resetRollback(s)
 	}
 	step := r.clearMarks(s)
