@@ -54,7 +54,11 @@ func (l *Lock) move(ctx context.Context, planned placement.Move, settle time.Dur
 	}
 	model, _ := servicespec.Model(asWritten(service.Spec), state.networkDrivers()) // the inventory has reported any bad label
 	s, rules := l.steer(state, service), state.rules(&model, service.ID)
-	canOverlap, err := move.CanOverlap(rules, live.PerNode())
+	have := live.PerNode()
+	if model.UsesSlot {
+		have[move.From]-- // it stops before the new task is placed
+	}
+	canOverlap, err := move.CanOverlap(rules, have)
 	if err != nil {
 		return fmt.Errorf("%w: %w", backend.ErrNotBegun, err)
 	}

@@ -67,16 +67,17 @@ func (g *growth) Next(s Service) Step {
 	if g.opened || g.failure != "" {
 		return nil
 	}
+	added := s.where(func(task Task) bool { return !g.earlier[task.ID] && !slices.Contains(g.Slots, task.Slot) })
+	// While the old task runs, the user's preference sends the new one to another zone. One more then evens the zones out.
+	insists := g.rules.ByLabel && g.rules.Spreads > 0 && !g.unsteered && len(added) <= maxSpares
+	hasLanded := slices.ContainsFunc(added, func(task Task) bool { return task.Node == g.To || g.accepts(task.Node) && !insists })
 	g.added = nil
-	hasLanded := false
-	for _, task := range s.where(func(task Task) bool { return !g.earlier[task.ID] && !slices.Contains(g.Slots, task.Slot) }) {
+	for _, task := range added {
 		g.added = append(g.added, task.ID)
 		switch {
-		case g.accepts(task.Node):
-			hasLanded = true
-		case task.State == Unschedulable:
+		case task.State == Unschedulable && len(added) == 1:
 			g.failure = "found no node: " + task.Err
-		case !hasLanded && (task.Node != g.From || len(g.added) > maxSpares):
+		case task.State == Unschedulable, !hasLanded && (!g.Anywhere && task.Node != g.From || len(added) > maxSpares):
 			g.failure = ErrMisplaced.Error()
 		}
 	}
@@ -166,21 +167,30 @@ func (g *shrinkage) Next(s Service) Step {
 
 // target is worked out at every look, since a failover may change which replicas are there to remove.
 func (g *shrinkage) target(s Service) Counts {
+	slots := s.slots()
+	// Of the new replicas, the one to keep is on the destination, or else is the last that will do.
+	var kept slot
+	for _, one := range slots {
+		if !slices.Contains(g.Slots, one.Slot) && g.accepts(one.Node) && kept.Node != g.To {
+			kept = one
+		}
+	}
 	rank := func(one slot) int {
 		isNew := !slices.Contains(g.Slots, one.Slot)
 		switch {
 		case one.Node == "":
 			return 0
-		case g.hasArrived && one.Node == g.From, !g.hasArrived && isNew && one.State != Running:
+		case g.hasArrived && isNew && one.Slot != kept.Slot, !g.hasArrived && isNew && one.State != Running:
 			return 1
-		case one.State != Running:
+		case g.hasArrived && one.Node == g.From:
 			return 2
-		case isNew:
+		case one.State != Running:
 			return 3
+		case isNew:
+			return 4
 		}
-		return 4
+		return 5
 	}
-	slots := s.slots()
 	slices.SortStableFunc(slots, func(a, b slot) int { return rank(a) - rank(b) })
 	target := Counts{}
 	for _, one := range slots[max(0, len(slots)-g.resize.Replicas):] {
