@@ -268,7 +268,7 @@ func (q *sequence) operate(kind string, s *subject, do operation, limits limits)
 		q.t.Errorf("%s left as few as %d healthy tasks and stopped %d; the limits are %d and %d", kind, fewest[s.name()], own, floor, most)
 	}
 	if q.figures.faults[q.fault]++; q.fault == "" && isPlanned && kind != "broken update" {
-		q.measure(kind, result, isExact, specs, own, began)
+		q.measure(kind, s, result, isExact, specs, own, began)
 	}
 }
 
@@ -439,7 +439,7 @@ func (q *sequence) lostInMark(stops []memswarm.TaskEvent) int {
 	}))
 }
 
-func (q *sequence) measure(kind string, result coordinator.Result, isExact bool, specs, stopped, replicas int) {
+func (q *sequence) measure(kind string, own *subject, result coordinator.Result, isExact bool, specs, stopped, replicas int) {
 	f := q.figures
 	if kind == "rollback" || kind == "move" && len(result.Plan.Moves) == 0 {
 		return
@@ -456,7 +456,11 @@ func (q *sequence) measure(kind string, result coordinator.Result, isExact bool,
 	if f.made[kind]++; isExact {
 		f.exact[kind]++
 	} else if !strings.HasPrefix(kind, "update") {
-		q.t.Logf("a %s was not exact: %v", kind, cmp.Or(q.asPlanned(result), errors.New(q.notices[len(q.notices)-1])))
+		miss := cmp.Or(q.asPlanned(result), errors.New(q.notices[len(q.notices)-1]))
+		hasLogin := slices.ContainsFunc(append(slices.Clone(q.subjects), own), func(s *subject) bool {
+			return s.login && strings.HasPrefix(miss.Error(), s.name())
+		})
+		q.t.Logf("a %s was not exact (registry login: %t): %v", kind, hasLogin, miss)
 	}
 	changes := q.SpecChanges()[specs:]
 	for i := range max(0, len(changes)-1) {
