@@ -151,6 +151,8 @@ type shrinkage struct {
 	Move
 	hasArrived bool
 	resize     Resize
+	// wanted is where the replicas are to be if the move has arrived.
+	wanted Counts
 }
 
 func (g *shrinkage) GiveUp(reason string) { g.resize.GiveUp(reason) }
@@ -165,31 +167,45 @@ func (g *shrinkage) Next(s Service) Step {
 	return g.resize.Next(s)
 }
 
+// afterArrival keeps the old replicas but one on the source, and the new one on the destination, or else the last that will do.
+func (m Move) afterArrival(slots []slot) Counts {
+	wanted, kept := Counts{m.From: -1}, ""
+	for _, one := range slots {
+		if slices.Contains(m.Slots, one.Slot) {
+			wanted[one.Node]++
+		} else if m.accepts(one.Node) && kept != m.To {
+			kept = one.Node
+		}
+	}
+	wanted[kept]++
+	return wanted
+}
+
 // target is worked out at every look, since a failover may change which replicas are there to remove.
 func (g *shrinkage) target(s Service) Counts {
 	slots := s.slots()
-	// Of the new replicas, the one to keep is on the destination, or else is the last that will do.
-	var kept slot
-	for _, one := range slots {
-		if !slices.Contains(g.Slots, one.Slot) && g.accepts(one.Node) && kept.Node != g.To {
-			kept = one
-		}
+	if g.wanted == nil {
+		g.wanted = g.afterArrival(slots)
+	}
+	// A mark picks any slot of its node, so what is spare goes by the counts.
+	over, isSpare := surplus(slots, g.wanted), map[int]bool{}
+	for _, one := range slices.Backward(slots) {
+		isSpare[one.Slot] = over[one.Node] > 0
+		over[one.Node]--
 	}
 	rank := func(one slot) int {
 		isNew := !slices.Contains(g.Slots, one.Slot)
 		switch {
 		case one.Node == "":
 			return 0
-		case g.hasArrived && isNew && one.Slot != kept.Slot, !g.hasArrived && isNew && one.State != Running:
+		case g.hasArrived && isSpare[one.Slot], !g.hasArrived && isNew && one.State != Running:
 			return 1
-		case g.hasArrived && one.Node == g.From:
-			return 2
 		case one.State != Running:
-			return 3
+			return 2
 		case isNew:
-			return 4
+			return 3
 		}
-		return 5
+		return 4
 	}
 	slices.SortStableFunc(slots, func(a, b slot) int { return rank(a) - rank(b) })
 	target := Counts{}
