@@ -61,14 +61,14 @@ lint:
 
 test: lint test-unit test-compat test-lab
 
-# These two repeat the other tests' operations hundreds of times, and take five times as long under the race detector.
-exhaustive := ^(TestRandomOperationsAndFaults|TestADeathAfterAnyWriteIsSweptUp)$$
+# These repeat what other tests do hundreds of times, and take five times as long under the race detector.
+exhaustive := ^Test(RandomOperationsAndFaults|ADeathAfterAnyWriteIsSweptUp|FullNodesAgreeWithSwarmKit|KuPSONearsTheBestFitness|AutoFindsAFitWheneverOneExists)$$
 
 # The race detector needs a C compiler. CI must have one; elsewhere the tests run without.
 test-unit:
 	@if [ -n "$$CI" ] || command -v "$$(go env CC)" >/dev/null; then \
 		set -x; CGO_ENABLED=1 go test -race -skip '$(exhaustive)' $$(go list ./... | grep -v '/e2e$$') && \
-		go test -run '$(exhaustive)' ./coordinator; \
+		go test -run '$(exhaustive)' ./coordinator ./placement ./sim; \
 	else \
 		echo 'WARNING: no C compiler, so the unit tests run WITHOUT the race detector.'; \
 		go test $$(go list ./... | grep -v '/e2e$$'); \
@@ -79,7 +79,7 @@ test-compat:
 	go test -count=1 -run '^TestCompat' $(sort $(dir $(shell grep -rl --include='*_test.go' '^func TestCompat' .)))
 
 test-lab:
-	go test -v -count=1 -timeout 20m ./e2e
+	go test -v -count=1 -timeout 25m ./e2e
 
 chaos:
 	SWARMPLACE_SEQUENCES=500 go test -v -count=1 -timeout 1h -run TestRandomOperationsAndFaults ./coordinator
