@@ -49,7 +49,7 @@ func (c *cluster) narrowed() (count int) {
 	c.must(err)
 	for _, service := range services.Items {
 		isClosed := func(node swarm.Node) bool {
-			return len(node.Spec.Labels["swarmplace.steer."+service.Spec.Name]) > 3 // a pointer is a small number
+			return node.Spec.Labels["swarmplace.steer."+service.Spec.Name] != ""
 		}
 		if isSteering(&service.Spec) || slices.ContainsFunc(nodes.Items, isClosed) {
 			count++
@@ -163,22 +163,25 @@ func TestTheNextCommandClearsUpAfterOneLongDead(t *testing.T) {
 }
 
 func TestAGateThatCannotBeOpenedHarmsNobodyAndBlocksNothing(t *testing.T) {
-	onSwarm(t, evenNodes, func(c *cluster) {
-		c.deployOn(evenNodes, deploy("s", app("app", "VERSION=1", 1)), "n1")
-		c.killAfter(deploy("s", app("app", "VERSION=2", 1)), func(write memswarm.Write) bool { return write.Kind == "service" })
-		c.pauseABrokenGlobalUpdate(len(evenNodes))
-		c.wantStops(0, func() {
-			_, err := c.runAs(c.command(), sweep(""))
+	// Swarm picks at random the one node that can be opened, and it must not matter which.
+	for range 16 {
+		onSwarm(t, evenNodes, func(c *cluster) {
+			c.deployOn(evenNodes, deploy("s", app("app", "VERSION=1", 1)), "n1")
+			c.killAfter(deploy("s", app("app", "VERSION=2", 1)), func(write memswarm.Write) bool { return write.Kind == "service" })
+			c.pauseABrokenGlobalUpdate(len(evenNodes))
+			c.wantStops(0, func() {
+				_, err := c.runAs(c.command(), sweep(""))
+				c.must(err)
+			})
+			c.wantFinding("gates", coordinator.Warning, "would hurry the update of frail_global")
+			if constraints := c.service("s_app").Spec.TaskTemplate.Placement.Constraints; len(constraints) > 0 {
+				c.t.Errorf("the service is still bound by %v", constraints)
+			}
+			_, err := c.docker.ServiceRemove(c.t.Context(), "frail_global", client.ServiceRemoveOptions{})
 			c.must(err)
+			c.run(sweep(""))
 		})
-		c.wantFinding("gates", coordinator.Warning, "would hurry the update of frail_global")
-		if constraints := c.service("s_app").Spec.TaskTemplate.Placement.Constraints; len(constraints) > 0 {
-			c.t.Errorf("the service is still bound by %v", constraints)
-		}
-		_, err := c.docker.ServiceRemove(c.t.Context(), "frail_global", client.ServiceRemoveOptions{})
-		c.must(err)
-		c.run(sweep(""))
-	})
+	}
 }
 
 func TestAReplicaThatFindsNoNodeRunsOnceThereIsRoom(t *testing.T) {

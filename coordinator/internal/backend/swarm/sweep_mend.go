@@ -76,12 +76,13 @@ func (l *Lock) mend(ctx context.Context, state *State, isWanted func(service str
 		return nil, err
 	}
 	var errs []error
-	var nodes []string
+	var nodes, withoutHandle []string
 	for _, left := range state.leftovers(isWanted) {
 		switch {
 		case left.nodeID != "" && left.delayedBy == "":
 			nodes = append(nodes, left.nodeID)
-		case left.nodeID != "" && state.mustOpenBySpec(left) && !slices.Contains(mended, left.service):
+		case left.nodeID != "" && state.mustOpenBySpec(left) && !slices.Contains(withoutHandle, left.service):
+			withoutHandle = append(withoutHandle, left.service)
 			errs = append(errs, l.dropHandlesOf(ctx, state.service(left.service)))
 		case left.delayedBy != "":
 			continue
@@ -126,7 +127,7 @@ func (s *State) mustOpenBySpec(left leftover) bool {
 	if service == nil || service.Spec.Mode.Replicated == nil {
 		return false
 	}
-	isClosed := slices.ContainsFunc([]string{steering.LabelPrefix, steering.OldGatePrefix}, func(prefix string) bool {
+	isClosed := slices.ContainsFunc([]string{steering.ClosedPrefix, steering.OldGatePrefix}, func(prefix string) bool {
 		token := steering.Token(service.Spec.TaskTemplate.Placement, prefix+left.service)
 		return token != "" && token == node.Spec.Labels[prefix+left.service]
 	})
