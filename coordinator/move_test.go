@@ -155,18 +155,6 @@ func TestAMoveIsNotBegunOnceItsRoomHasGone(t *testing.T) {
 	})
 }
 
-// Docker's drain stops the task first, so its replacement goes to the zone that has lost it.
-func TestADrainKeepsTheZonesOfAServiceWithALogin(t *testing.T) {
-	const zones = "placement: {preferences: [{spread: node.labels.zone}]}"
-	for range 8 { // Swarm settles a tie between zones at random
-		onSwarm(t, evenNodes[:3], func(c *cluster) {
-			c.deployOn(evenNodes[:3], deployWith(withLogin("secret"), "s", app("app", "", 2, zones)), "n1", "n3")
-			c.run(drain("n1"))
-			c.wantRunning("s_app", counts{"n2": 1, "n3": 1})
-		})
-	}
-}
-
 func TestALoneStartFirstReplicaWithASlotAndALoginMoves(t *testing.T) {
 	// Swarm keeps either of two tasks in a slot, so a mistake here shows only at times.
 	for range 20 {

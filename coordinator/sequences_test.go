@@ -387,8 +387,11 @@ func (q *sequence) repairSwarm(s *subject, service swarm.Service) {
 func (s *subject) wrote(spec *swarm.ServiceSpec) bool {
 	rules := spec.TaskTemplate.Placement
 	constraints := slices.DeleteFunc(slices.Clone(rules.Constraints), func(c string) bool { return strings.HasPrefix(c, "node.labels.swarmplace.steer.") })
-	spreads := len(rules.Preferences) == 1 && rules.Preferences[0].Spread.SpreadDescriptor == "node.labels.zone"
-	return len(constraints) == 0 && int(rules.MaxReplicas) == s.perNode && spreads == s.spreads && len(rules.Preferences) < 2 &&
+	preferences := slices.DeleteFunc(slices.Clone(rules.Preferences), func(p swarm.PlacementPreference) bool {
+		return p.Spread.SpreadDescriptor == "node.labels.swarmplace.pointer."+s.name()
+	})
+	spreads := len(preferences) == 1 && preferences[0].Spread.SpreadDescriptor == "node.labels.zone"
+	return len(constraints) == 0 && int(rules.MaxReplicas) == s.perNode && spreads == s.spreads && (spreads || len(preferences) == 0) &&
 		int(spec.UpdateConfig.Parallelism) == s.batch && slices.Contains(s.given, int(*spec.Mode.Replicated.Replicas))
 }
 

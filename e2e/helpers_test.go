@@ -133,7 +133,7 @@ func (c cluster) steeringLabels(ctx context.Context) ([]string, error) {
 	var labels []string
 	for _, node := range nodes.Items {
 		for label := range node.Spec.Labels {
-			if strings.HasPrefix(label, "swarmplace.steer.") || strings.HasPrefix(label, "swarmplace.gate.") || strings.HasPrefix(label, "swarmplace.point.") {
+			if words := strings.Split(label, "."); len(words) > 2 && words[0] == "swarmplace" && slices.Contains([]string{"steer", "pointer", "gate", "point"}, words[1]) {
 				labels = append(labels, node.Description.Hostname+":"+label)
 			}
 		}

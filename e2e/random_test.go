@@ -6,14 +6,17 @@ import (
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/swarmplace/swarmplace/internal/testkit/lab"
 )
 
+const overRacks = ", {spread: node.labels.rack}"
+
 // randomSpreadStack draws a new version of a service that spreads over zones, and perhaps over racks within them.
 func randomSpreadStack(draw *rand.Rand, version int, nodeMemory int64) string {
-	preferences := []string{"{spread: node.labels.zone}", "{spread: node.labels.zone}, {spread: node.labels.rack}"}[draw.IntN(2)]
+	preferences := "{spread: node.labels.zone}" + []string{"", overRacks}[draw.IntN(2)]
 	order := []string{"start-first", "stop-first"}[draw.IntN(2)]
 	perNode := []int{0, 0, 2, 3}[draw.IntN(4)]
 	reserved := nodeMemory * []int64{1, 8, 16, 24}[draw.IntN(4)] / 100
@@ -25,6 +28,8 @@ func randomSpreadStack(draw *rand.Rand, version int, nodeMemory int64) string {
 	return onHostNetwork(withKeys(stack, fmt.Sprintf("environment: {VERSION: %d}", version)))
 }
 
+// Where a plan warns that the engine's own scheduler can hang, the stack takes its advice and keeps one preference.
+//
 // SWARMPLACE_LAB_SEED draws the changes. A scheduler that has hung stays so, so one probe serves a round of them.
 func TestRandomChangesKeepTheSchedulerAlive(t *testing.T) {
 	long(t)
@@ -43,7 +48,7 @@ func TestRandomChangesKeepTheSchedulerAlive(t *testing.T) {
 	c.shape(capacities)
 
 	var exists [stacks]bool
-	made, refusals := 0, 0
+	made, refusals, warnings := 0, 0, 0
 	for round := 0; made < changes; round++ {
 		var commands [stacks]*lab.Process
 		var asked [stacks]string
@@ -53,7 +58,14 @@ func TestRandomChangesKeepTheSchedulerAlive(t *testing.T) {
 			asked[i] = line
 			if draw.IntN(3) > 0 || !exists[i] {
 				c.write(fmt.Sprintf("s%d.yml", i), stack)
-				line, asked[i] = fmt.Sprintf("deploy s%d.yml", i), stack
+				line = fmt.Sprintf("deploy s%d.yml", i)
+				plan, err := c.Manager.Run(t.Context(), "sh", "-c", fmt.Sprintf("swarmplace plan s%d.yml 2>&1", i))
+				must(t, err)
+				if strings.Contains(plan.Stdout, "can hang Swarm's scheduler") {
+					warnings, stack = warnings+1, strings.Replace(stack, overRacks, "", 1)
+					c.write(fmt.Sprintf("s%d.yml", i), stack)
+				}
+				asked[i] = stack
 			}
 			commands[i] = c.startIn(c.Manager, "swarmplace "+line+" --settle 0s --timeout 90s")
 		}
@@ -76,5 +88,5 @@ func TestRandomChangesKeepTheSchedulerAlive(t *testing.T) {
 			t.Fatalf("stopped after %d changes and %d refusals", made, refusals)
 		}
 	}
-	t.Logf("%d changes were made, and %d refused", made, refusals)
+	t.Logf("%d changes were made, %d of them after a warning, and %d refused", made, warnings, refusals)
 }

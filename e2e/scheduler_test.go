@@ -33,17 +33,22 @@ func (c cluster) restartManagerOnFailure() {
 // wantSchedulerAlive checks that a new service gets a node for its task, and removes it again.
 func (c cluster) wantSchedulerAlive(after string) {
 	c.tb.Helper()
+	must(c.tb, c.probeScheduler(after))
+}
+
+func (c cluster) probeScheduler(after string) error {
+	c.tb.Helper()
 	c.run(0, "docker service create -d --no-resolve-image --name probe "+lab.WorkloadV1)
 	ctx, cancel := context.WithTimeout(c.tb.Context(), 20*time.Second)
 	defer cancel()
-	must(c.tb, lab.Wait(ctx, "a new service to get a node after "+after, func(ctx context.Context) error {
+	defer c.run(0, "docker service rm probe")
+	return lab.Wait(ctx, "a new service to get a node after "+after, func(ctx context.Context) error {
 		tasks, err := c.Manager.Engine.TaskList(ctx, client.TaskListOptions{Filters: client.Filters{}.Add("service", "probe")})
 		if err == nil && !slices.ContainsFunc(tasks.Items, func(task swarm.Task) bool { return task.NodeID != "" }) {
 			err = errors.New("it has none")
 		}
 		return err
-	}))
-	c.run(0, "docker service rm probe")
+	})
 }
 
 // onHostNetwork spares the service of [oneService] an overlay network, so that its tasks start sooner.
@@ -78,5 +83,30 @@ func TestUpdatingASpreadServiceKeepsTheSchedulerAlive(t *testing.T) {
 		}
 		t.Logf("%s: the scheduler outlived every update, in %s", tool, time.Since(began).Round(time.Second))
 		c.run(0, "docker stack rm s")
+	}
+}
+
+// Docker's own scale-up hangs the scheduler of the lab's engine when the racks within the zones are uneven.
+func TestScalingOverUnevenRacksKeepsTheSchedulerAlive(t *testing.T) {
+	long(t)
+	c := freshCluster(t)
+	c.tb.Cleanup(c.restartManager)
+	for i, node := range c.Nodes {
+		c.run(0, fmt.Sprintf("docker node update --label-add zone=%d --label-add rack=%d %s", i/2, i%2, node.Name))
+	}
+	const nested = "preferences: [{spread: node.labels.zone}, {spread: node.labels.rack}]"
+	scale := func(command string) error {
+		c.write("s.yml", onHostNetwork(oneService("V1", 4, "placement: {constraints: [node.labels.rack == 0], "+nested+"}")))
+		c.run(0, "docker stack deploy -c s.yml s")
+		_, err := c.WaitRunning(t.Context(), "s_app", 4)
+		must(t, err)
+		c.run(0, "docker service update --detach --constraint-rm 'node.labels.rack == 0' s_app")
+		c.run(0, command+" s_app=6")
+		defer c.run(0, "docker stack rm s")
+		return c.probeScheduler(command)
+	}
+	must(t, scale("swarmplace scale --settle 0s --timeout 30s"))
+	if scale("docker service scale --detach") == nil {
+		t.Error("the scheduler outlived Docker's own scale-up, so this engine does not show the fault")
 	}
 }

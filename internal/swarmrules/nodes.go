@@ -2,8 +2,10 @@ package swarmrules
 
 import (
 	"fmt"
+	"slices"
 
 	api "github.com/moby/moby/api/types/swarm"
+	"github.com/moby/moby/client/pkg/versions"
 
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
@@ -39,6 +41,14 @@ func HarmOfWrite(node api.Node, services []api.Service, tasks map[string]TaskLis
 		}
 	}
 	return ""
+}
+
+// NestsSafely reports whether every manager has Engine 28.3 or later. An older scheduler loops for ever
+// if it assigns several tasks at once under two spread preferences whose inner groups are uneven (moby/swarmkit#3200).
+func NestsSafely(nodes []api.Node) bool {
+	return !slices.ContainsFunc(nodes, func(node api.Node) bool {
+		return node.Spec.Role == api.NodeRoleManager && versions.LessThan(node.Description.Engine.EngineVersion, "28.3")
+	})
 }
 
 // hasOutdated reports whether a global service's tasks on one node are not just one of its current version.

@@ -26,6 +26,8 @@ type Node struct {
 	Labels      map[string]string
 	// Address defaults to one that no real host has.
 	Address string
+	// EngineVersion changes only what the node says of itself.
+	EngineVersion string
 }
 
 func nodeID(name string) string { return "id" + strings.ReplaceAll(name, "-", "") }
@@ -42,7 +44,7 @@ func (n Node) object(index int) *api.Node {
 			Hostname:  n.Name,
 			Platform:  &api.Platform{OS: "linux", Architecture: "x86_64"},
 			Resources: &api.Resources{NanoCPUs: int64(n.CPUs * 1e9), MemoryBytes: n.MemoryBytes},
-			Engine:    &api.EngineDescription{EngineVersion: engineVersion},
+			Engine:    &api.EngineDescription{EngineVersion: cmp.Or(n.EngineVersion, engineVersion)},
 		},
 		// The range is reserved for documentation, so no real host has these addresses.
 		Status: api.NodeStatus{State: api.NodeStatus_READY, Addr: cmp.Or(n.Address, fmt.Sprintf("2001:db8::%x", index+1))},

@@ -63,6 +63,7 @@ func (t *target) Prepare(ctx context.Context, planned diff.Diff, plan placement.
 		c, amended := d.changeOf(w, planned.Changes[i], plan)
 		if amended.IsDue(plan) {
 			c.chooseWrite(t.state, plan.Moves)
+			d.Warn(d.riskOfHang(&c))
 			refusals, summary.Writes = append(refusals, c.checkPaused()), true
 		}
 		d.changes = append(d.changes, &applied{change: c})
@@ -124,6 +125,24 @@ func (c *change) checkPaused() error {
 	}
 	return fmt.Errorf("service %s: its last update is paused, and this change would resume it; "+
 		"deploy a version that works, or run `swarmplace rollback %s`", c.spec.Name, c.model.Stack)
+}
+
+// riskOfHang warns of a write that gives an old scheduler several tasks at once under the user's own nested preferences.
+func (d *Deployment) riskOfHang(c *change) string {
+	if c.current == nil || len(c.model.Spread) < 2 || swarmrules.NestsSafely(d.state.nodes) {
+		return ""
+	}
+	atOnce := max(0, c.afterWrite.Total()-len(c.tasks.Live()))
+	if config := c.spec.UpdateConfig; c.method == byRolling && config != nil && config.Parallelism != 1 {
+		atOnce = c.afterWrite.Total()
+	} else if c.method == byRolling {
+		atOnce++
+	}
+	if atOnce < 2 || c.method != byRolling && !d.hasLogin(c) {
+		return ""
+	}
+	return c.spec.Name + " has several spread preferences and gets several tasks at once, which can hang Swarm's scheduler before Engine 28.3, " +
+		"whichever tool sends it; keep one preference, change one replica at a time, or upgrade the managers"
 }
 
 // chooseWrite divides the change between a write and later moves. A write can

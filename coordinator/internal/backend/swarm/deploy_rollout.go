@@ -40,7 +40,7 @@ func (d *Deployment) startRollout(ctx context.Context, c *applied, points bool) 
 	// A service with a registry login can be given a handle only while all its tasks are replaced.
 	if goal.NeedsHandle(before) || d.hasLogin(&c.change) && !isJob {
 		// Under a token of its own, a node can be closed before the write, and is not closed to the version before.
-		spec = steering.WithHandle(spec, steering.NewToken())
+		spec = goal.WithHandle(spec, steering.NewToken())
 	}
 	s := d.steer(c, spec)
 	s.review = progress.review

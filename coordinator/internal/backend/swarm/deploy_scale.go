@@ -61,9 +61,9 @@ func (d *Deployment) chooseMeans(ctx context.Context, c *applied, s *steered, go
 	if d.hasLogin(&c.change) && len(goal.Open) <= steering.MaxClosed {
 		// Only tasks that have their service's very placement can take a new login without a restart.
 		if !c.tasks.Any(swarmrules.IsLive) {
-			s.spec = steering.WithHandle(c.spec, steering.NewToken())
+			s.spec = goal.WithHandle(c.spec, steering.NewToken())
 		}
-		s.byLabel, goal.ByLabel = true, true
+		s.byLabel, goal.Rules = true, goal.ThroughHandle(s.spec)
 		if c.method == byGrowing && (s.token() == "" || !goal.AllowsLabels()) {
 			goal.GiveUp("Swarm chose, since steering would keep the service from taking a new registry login")
 		}

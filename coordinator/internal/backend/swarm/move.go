@@ -74,12 +74,11 @@ func (l *Lock) move(ctx context.Context, planned placement.Move, settle time.Dur
 	mayLabel := isOurs && last.Login != "" && rules.AllowsLabels() && len(rules.Open) <= steering.MaxClosed
 	if mayLabel && !model.StartFirst && len(live) == 1 {
 		l.backend.noteRollbackTarget(state, service, false)
-		return move.StopFirst(ctx, &relabelled{s}, rules, settle)
+		return move.StopFirst(ctx, &relabelled{s, rules}, rules, settle)
 	}
-	byLabel := rules
-	byLabel.ByLabel = true
-	// Labels cannot outrank the user's preference, so under one they suit only a move that may end anywhere.
-	mayLabel = mayLabel && s.token() != "" && (rules.Spreads == 0 || move.Anywhere)
+	// Without a pointer, labels cannot outrank the user's preference, and suit only a move that may end anywhere.
+	byLabel := rules.ThroughHandle(service.Spec)
+	mayLabel = mayLabel && s.token() != "" && (byLabel.CanPoint() || move.Anywhere)
 	if ok, _ := move.CanOverlap(byLabel, live.PerNode()); ok && overlaps && mayLabel {
 		s.byLabel, rules = true, byLabel
 	} else if restarts, err := s.dropHandles(ctx, service, tasks); err != nil {
@@ -122,7 +121,10 @@ func (s *State) checkMove(service *api.Service, move steering.Move) error {
 
 // relabelled makes a [steering.Replace] through the handle, with an update that brings nothing but
 // a new token. It suits only a lone replica that stops first.
-type relabelled struct{ *steered }
+type relabelled struct {
+	*steered
+	rules steering.Rules
+}
 
 func (r *relabelled) Write(ctx context.Context, step steering.Step) error {
 	replace, isReplace := step.(steering.Replace)
@@ -130,7 +132,7 @@ func (r *relabelled) Write(ctx context.Context, step steering.Step) error {
 		return r.steered.Write(ctx, step)
 	}
 	token := steering.NewToken()
-	r.adjust = func(spec api.ServiceSpec) api.ServiceSpec { return steering.WithHandle(spec, token) }
+	r.adjust = func(spec api.ServiceSpec) api.ServiceSpec { return r.rules.WithHandle(spec, token) }
 	r.closedValue, replace.Point = token, ""
 	err := r.steered.Write(ctx, steering.Relabel{Labels: replace.Labels()})
 	if errors.As(err, new(steering.Refusal)) {

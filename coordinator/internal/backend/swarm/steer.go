@@ -52,11 +52,10 @@ type steered struct {
 func (l *Lock) steer(state *State, service *api.Service) *steered {
 	s := l.steerNew(service.Spec)
 	s.id = service.ID
-	label := steering.LabelPrefix + s.name
 	for _, node := range state.nodes {
-		if value, has := node.Spec.Labels[label]; has && value == s.token() {
+		if token := node.Spec.Labels[steering.ClosedPrefix+s.name]; token != "" && token == s.token() {
 			s.labels[node.ID] = steering.Closed
-		} else if has {
+		} else if value := cmp.Or(token, node.Spec.Labels[steering.PointerPrefix+s.name]); value != "" {
 			s.labels[node.ID] = value
 		}
 	}
@@ -68,7 +67,7 @@ func (l *Lock) steerNew(spec api.ServiceSpec) *steered {
 }
 
 func (s *steered) token() string {
-	return cmp.Or(s.closedValue, steering.Token(s.spec.TaskTemplate.Placement, steering.LabelPrefix+s.name))
+	return cmp.Or(s.closedValue, steering.Token(s.spec.TaskTemplate.Placement, steering.ClosedPrefix+s.name))
 }
 
 // Look implements [steering.Swarm].
@@ -168,15 +167,13 @@ func (s *steered) relabel(ctx context.Context, wanted steering.Labels) error {
 		return nil
 	}
 	s.lock.setUnfinished(s.name, true)
-	label := steering.LabelPrefix + s.name
 	refused, err := s.lock.backend.relabel(ctx, nodes, func(node string, labels map[string]string) {
-		switch value := wanted[node]; value {
-		case "":
-			delete(labels, label)
-		case steering.Closed:
-			labels[label] = s.token()
-		default:
-			labels[label] = value
+		delete(labels, steering.ClosedPrefix+s.name)
+		delete(labels, steering.PointerPrefix+s.name)
+		if value := wanted[node]; value == steering.Closed {
+			labels[steering.ClosedPrefix+s.name] = s.token()
+		} else if value != "" {
+			labels[steering.PointerPrefix+s.name] = value
 		}
 	})
 	if err != nil {

@@ -68,7 +68,7 @@ func (b *Backend) stateOf(task *api.Task, spec *api.ServiceSpec, isSlotIdle bool
 
 // rules returns what Swarm allows a service.
 func (s *State) rules(model *placement.Service, serviceID string) steering.Rules {
-	rules := steering.Rules{Cap: model.MaxPerNode, Spreads: len(model.Spread), Others: steering.Counts{}}
+	rules := steering.Rules{Cap: model.MaxPerNode, Spreads: len(model.Spread), NestsSafely: swarmrules.NestsSafely(s.nodes), Others: steering.Counts{}}
 	if len(model.HostPorts) > 0 {
 		rules.Cap = 1
 	}
@@ -108,7 +108,7 @@ func (b *Backend) resume(ctx context.Context, service *api.Service) error {
 		if differ(&current.Spec, &service.Spec) {
 			return errSkip
 		}
-		return raw.set(steering.WithHandle(current.Spec, steering.NewToken()).TaskTemplate.Placement, "TaskTemplate", "Placement")
+		return raw.set(steering.Rules{}.WithHandle(current.Spec, steering.NewToken()).TaskTemplate.Placement, "TaskTemplate", "Placement")
 	})
 }
 

@@ -23,18 +23,20 @@ func (r Rules) nextAdd(s Service, target Counts) (narrowing Narrowing, count int
 
 	narrowing, count = r.fillLevel(s, target, owed)
 	isCostly := len(narrowing.Deny) > maxDenied && 10*count < len(narrowing.Deny) || r.ByLabel && count < len(narrowing.Deny)
-	switch canPoint := r.canPoint() && lead > 0; {
+	// Labels leave the user's preference in force, and only a pointer outranks it.
+	isOutranked := r.ByLabel && r.Spreads > 0
+	switch canPoint := r.CanPoint() && lead > 0; {
 	case isCostly && !r.ByLabel && s.occupied().Total() == 0:
 		first := slices.MaxFunc(owed, func(a, b string) int { return target[a] - target[b] })
 		return Narrowing{Deny: r.openBut(Counts{first: 1}), Only: first}, target[first], true
-	case count > 0 && (!isCostly || !canPoint):
+	case count > 0 && (!isCostly && !isOutranked || !canPoint):
 		return narrowing, count, true
 	case canPoint:
 		return Narrowing{Point: emptiest}, min(lead, target[emptiest]-have[emptiest]), true
 	}
 	narrowing = Narrowing{Deny: r.openBut(s.occupied(), target)}
 	hasEmptierRival := slices.ContainsFunc(have.Nodes(), func(node string) bool { return r.isOpen(node) && have[node] < have[emptiest] })
-	if r.canPoint() && lead == 0 && hasEmptierRival {
+	if r.CanPoint() && lead == 0 && hasEmptierRival {
 		narrowing.Point = emptiest // an even chance, where there would be none
 	}
 	return narrowing, 1, false

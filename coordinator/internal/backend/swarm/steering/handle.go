@@ -8,16 +8,17 @@ import (
 	api "github.com/moby/moby/api/types/swarm"
 )
 
-// The handle is how a service reads its node label: a constraint that closes the nodes
-// labelled with its token, and a preference that spreads over the other values.
-// At rest no node has the label, and the handle does nothing.
+// The handle is how a service reads its two node labels: a constraint closes the nodes that have
+// its token in one, and a preference spreads over the values of the other.
+// At rest no node has either label, and the handle does nothing.
 const (
-	// LabelPrefix is followed by the service's name.
-	LabelPrefix = "swarmplace.steer."
+	// These two are followed by the service's name.
+	ClosedPrefix  = "swarmplace.steer."
+	PointerPrefix = "swarmplace.pointer."
 	// StandingLabelPrefix is followed by the node's own ID. A [Narrowing] points at a node through this label.
 	StandingLabelPrefix = "swarmplace.node."
 
-	// Format 1 had a gate and a pointer, with a label each.
+	// Format 1 had other names.
 	OldGatePrefix    = "swarmplace.gate."
 	OldPointerPrefix = "swarmplace.point."
 
@@ -30,7 +31,7 @@ func NewToken() string { return strings.ToLower(rand.Text()[:10]) }
 
 // ServiceOfLabel returns the service that a node label steers, if it is one that does.
 func ServiceOfLabel(label string) (service string, ok bool) {
-	for _, prefix := range []string{LabelPrefix, OldGatePrefix, OldPointerPrefix} {
+	for _, prefix := range []string{ClosedPrefix, PointerPrefix, OldGatePrefix, OldPointerPrefix} {
 		if service, ok = strings.CutPrefix(label, prefix); ok {
 			return service, true
 		}
@@ -65,16 +66,21 @@ func WithoutHandles(spec api.ServiceSpec) api.ServiceSpec {
 	return spec
 }
 
-// WithHandle returns spec with a handle that has the given token.
-func WithHandle(spec api.ServiceSpec, token string) api.ServiceSpec {
+// WithHandle returns spec with a handle that has the given token. Its preference comes before the user's, if the scheduler can bear that.
+func (r Rules) WithHandle(spec api.ServiceSpec, token string) api.ServiceSpec {
 	spec = WithoutHandles(spec)
-	placement, label := spec.TaskTemplate.Placement, nodeLabels+LabelPrefix+spec.Name
-	placement.Constraints = append(placement.Constraints, label+notEqual+token)
-	// Beside a preference of the user's, a second can hang the scheduler (moby/swarmkit#3200).
-	if len(placement.Preferences) == 0 {
-		placement.Preferences = spreadOver(label)
+	placement := spec.TaskTemplate.Placement
+	placement.Constraints = append(placement.Constraints, nodeLabels+ClosedPrefix+spec.Name+notEqual+token)
+	if len(placement.Preferences) == 0 || r.NestsSafely {
+		placement.Preferences = append(spreadOver(nodeLabels+PointerPrefix+spec.Name), placement.Preferences...)
 	}
 	return spec
+}
+
+// ThroughHandle returns the rules for steering spec with node labels alone.
+func (r Rules) ThroughHandle(spec api.ServiceSpec) Rules {
+	r.ByLabel, r.hasPointer = true, len(ownPlacement(&spec).Preferences) > r.Spreads
+	return r
 }
 
 func spreadOver(descriptor string) []api.PlacementPreference {

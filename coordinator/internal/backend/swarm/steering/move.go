@@ -40,7 +40,7 @@ func (m Move) CanOverlap(r Rules, have Counts) (bool, error) {
 	isRival := func(node string) bool { return node != m.To && r.isOpen(node) && have[node] <= have[m.To] }
 	rivals := slices.DeleteFunc(have.Nodes(), func(node string) bool { return !isRival(node) })
 	switch {
-	case len(rivals) == 0 || r.canPoint() && spread.Lead(have[m.To], have.Total()) > 0:
+	case len(rivals) == 0 || r.CanPoint() && spread.Lead(have[m.To], have.Total()) > 0:
 		return true, nil
 	case m.Anywhere && (len(rivals) > 1 || rivals[0] != m.From):
 		return true, nil

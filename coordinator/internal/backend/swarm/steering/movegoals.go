@@ -69,7 +69,7 @@ func (g *growth) Next(s Service) Step {
 	}
 	added := s.where(func(task Task) bool { return !g.earlier[task.ID] && !slices.Contains(g.Slots, task.Slot) })
 	// While the old task runs, the user's preference sends the new one to another zone. One more then evens the zones out.
-	insists := g.rules.ByLabel && g.rules.Spreads > 0 && !g.unsteered && len(added) <= maxSpares
+	insists := !g.rules.CanPoint() && !g.unsteered && len(added) <= maxSpares
 	hasLanded := slices.ContainsFunc(added, func(task Task) bool { return task.Node == g.To || g.accepts(task.Node) && !insists })
 	g.added = nil
 	for _, task := range added {

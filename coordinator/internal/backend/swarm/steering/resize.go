@@ -119,7 +119,7 @@ func (r *Resize) clearMarks(s Service) Step {
 
 func (r *Resize) add(s Service) Step {
 	narrowing, count, isCertain := r.nextAdd(s, r.Target)
-	if !isCertain && !r.canPoint() {
+	if !isCertain && !r.CanPoint() {
 		r.Drift = cmp.Or(r.Drift, "a service with a registry login and a spread preference can be steered only to nodes that it is not on")
 	} else if !isCertain {
 		r.Drift = cmp.Or(r.Drift, spread.Limit)

@@ -156,8 +156,10 @@ type Rules struct {
 	Cap int
 	// Spreads counts the service's own spread preferences.
 	Spreads int
+	// NestsSafely says that no manager has a scheduler that two preferences can hang.
+	NestsSafely bool
 	// ByLabel says that the spec's placement must not change, so that only node labels can steer.
-	ByLabel bool
+	ByLabel, hasPointer bool
 	// Others counts the other services' tasks, by which Swarm settles a tie.
 	Others Counts
 }
@@ -165,12 +167,11 @@ type Rules struct {
 // MaxClosed bounds the nodes that are closed by label, since each costs two writes.
 const MaxClosed = 128
 
-// AllowsLabels reports whether node labels can steer the service. Under two or more preferences,
-// closing nodes can send the scheduler of an engine from before June 2025 into an endless loop.
-func (r Rules) AllowsLabels() bool { return r.Spreads < 2 }
+// AllowsLabels reports whether node labels can steer the service. Closing nodes makes the groups of a preference uneven.
+func (r Rules) AllowsLabels() bool { return r.Spreads < 2 || r.NestsSafely }
 
-// canPoint is false where a pointer would stand beside the user's preference, which risks the same loop.
-func (r Rules) canPoint() bool { return !r.ByLabel || r.Spreads == 0 }
+// CanPoint reports whether a pointer can steer the service.
+func (r Rules) CanPoint() bool { return !r.ByLabel || r.Spreads == 0 || r.hasPointer && r.NestsSafely }
 
 // openBut returns the open nodes that are in none of the counts.
 func (r Rules) openBut(counts ...Counts) []string {
