@@ -61,13 +61,16 @@ lint:
 
 test: lint test-unit test-compat test-lab
 
-# These repeat what other tests do hundreds of times, and take five times as long under the race detector.
-exhaustive := ^Test(RandomOperationsAndFaults|ADeathAfterAnyWriteIsSweptUp|FullNodesAgreeWithSwarmKit|KuPSONearsTheBestFitness|AutoFindsAFitWheneverOneExists)$$
+# These repeat what other tests do many times over, and take five times as long under the race detector.
+exhaustive := RandomOperationsAndFaults|ADeathAfterAnyWrite|AGateThatCannotBeOpened|ALoneStartFirstReplicaWithASlot|ADrainKeepsTheZones
+exhaustive := $(exhaustive)|NodesAgreeWithSwarmKit|SwarmModelAgrees|KuPSONears|AutoFindsAFit|NoStrategyBreaks|PackKeepsThePriorities
 
 # The race detector needs a C compiler. CI must have one; elsewhere the tests run without.
+# The slowest package is named first, so that the others run beside it.
+test-unit: export GOGC := 400
 test-unit:
 	@if [ -n "$$CI" ] || command -v "$$(go env CC)" >/dev/null; then \
-		set -x; CGO_ENABLED=1 go test -race -skip '$(exhaustive)' $$(go list ./... | grep -v '/e2e$$') && \
+		CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -skip '$(exhaustive)' ./coordinator $$(go list ./... | grep -v '/e2e$$') && \
 		go test -run '$(exhaustive)' ./coordinator ./placement ./sim; \
 	else \
 		echo 'WARNING: no C compiler, so the unit tests run WITHOUT the race detector.'; \

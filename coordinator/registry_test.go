@@ -67,7 +67,7 @@ func TestARegistryThatIsDown(t *testing.T) {
 		c.wantKept("s_app", 2, func() {
 			c.wantPhrases(describe(c.wantUnchanged(version("app:1"))), "could not look up")
 			c.wantNoWrites(func() { c.fail(version("app:3"), "cannot pull app:3") })
-			c.run(scale("s_app", 3))
+			c.run(scale("s_app", 4))
 		})
 	})
 }
