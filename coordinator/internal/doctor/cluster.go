@@ -69,7 +69,7 @@ func (f *findings) examineSteering(inventory *backend.Inventory) {
 	f.otherwise("gates", "nothing is left of any operation")
 	if !inventory.Plain {
 		f.about("scheduler", Fault, inventory.Unscheduled, "Swarm's scheduler has stopped assigning: it has not looked at the pending tasks of %s",
-			"restart Docker on the manager that `docker node ls` shows as the leader; before June 2025, a service with two placement preferences can cause this")
+			"restart Docker on the manager that `docker node ls` shows as the leader; before Engine 28.3, a service with two placement preferences can cause this")
 		f.otherwise("scheduler", "no task is waiting for Swarm's scheduler")
 	}
 }

@@ -1,6 +1,7 @@
 package swarm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -48,8 +49,7 @@ func (b *Backend) relabelOnce(ctx context.Context, ids []string, edit func(strin
 	}
 	edited, onNodes := map[string]map[string]string{}, client.Filters{}
 	for _, node := range nodes.Items {
-		labels := map[string]string{}
-		maps.Copy(labels, node.Spec.Labels)
+		labels := merged(node.Spec.Labels, nil)
 		if edit(node.ID, labels); !maps.Equal(labels, node.Spec.Labels) {
 			edited[node.ID] = labels
 			onNodes.Add("node", node.ID)
@@ -58,13 +58,10 @@ func (b *Backend) relabelOnce(ctx context.Context, ids []string, edit func(strin
 	if len(edited) == 0 {
 		return nil
 	}
-	tasks, err := b.docker.TaskList(ctx, client.TaskListOptions{Filters: onNodes})
-	if err != nil {
-		return fmt.Errorf("list the Swarm's tasks: %w", err)
-	}
+	tasks, tasksErr := b.docker.TaskList(ctx, client.TaskListOptions{Filters: onNodes})
 	services, err := b.docker.ServiceList(ctx, client.ServiceListOptions{})
-	if err != nil {
-		return fmt.Errorf("list the Swarm's services: %w", err)
+	if err := cmp.Or(tasksErr, err); err != nil {
+		return fmt.Errorf("list the Swarm's tasks and services: %w", err)
 	}
 	byService := swarmrules.TasksByService(tasks.Items, services.Items)
 
@@ -103,6 +100,7 @@ func harmOfLabels(node api.Node, labels map[string]string, services []api.Servic
 	return swarmrules.HarmOfWrite(node, services, tasks)
 }
 
+// merged returns a new map, which is never nil.
 func merged[M ~map[string]V, V any](first, second M) M {
 	all := M{}
 	maps.Copy(all, first)

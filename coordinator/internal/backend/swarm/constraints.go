@@ -69,9 +69,10 @@ func (s *State) modelHomes() []placement.Home {
 		ran := tasks.Where(func(task *api.Task) bool {
 			return s.nodeNames[task.NodeID] != "" && task.Status.ContainerStatus != nil && task.Status.ContainerStatus.ContainerID != ""
 		})
-		if volumes := s.volumesOf(service.Spec.Name); len(ran) > 0 && len(volumes) > 0 {
+		model, _ := servicespec.Model(service.Spec, nil) // its labels are not needed
+		if len(ran) > 0 && len(model.Volumes) > 0 {
 			last := slices.MaxFunc(ran, func(a, b *api.Task) int { return a.CreatedAt.Compare(b.CreatedAt) })
-			list = append(list, placement.Home{Service: service.Spec.Name, Node: s.nodeNames[last.NodeID], Volumes: volumes})
+			list = append(list, placement.Home{Service: service.Spec.Name, Node: s.nodeNames[last.NodeID], Volumes: model.Volumes})
 		}
 	}
 	return list
@@ -90,10 +91,9 @@ func (s *State) homeAt(name string, volumes []string) home {
 // editHomes brings the record up to date with the deployment. A service that
 // has outgrown its hold loses it, but one that is merely gone does not.
 func (d *Deployment) editHomes(recorded *homes) {
+	*recorded = merged(*recorded, nil)
 	for _, c := range d.changes {
 		switch {
-		case c.home != nil && *recorded == nil:
-			*recorded = homes{c.spec.Name: *c.home}
 		case c.home != nil:
 			(*recorded)[c.spec.Name] = *c.home
 		case len(c.model.Volumes) > 0:
@@ -103,7 +103,7 @@ func (d *Deployment) editHomes(recorded *homes) {
 }
 
 func (d *Deployment) homesChange() bool {
-	edited := maps.Clone(d.state.homes)
+	edited := d.state.homes
 	d.editHomes(&edited)
 	return !maps.EqualFunc(edited, d.state.homes, func(a, b home) bool { return a.NodeID == b.NodeID && slices.Equal(a.Volumes, b.Volumes) })
 }
@@ -133,22 +133,11 @@ func (l *Lock) Adopt(ctx context.Context, group map[string][]string, node string
 		}
 	}
 	return homesRecord.Update(ctx, b.docker, func(recorded *homes) {
-		if *recorded == nil {
-			*recorded = homes{}
-		}
+		*recorded = merged(*recorded, nil)
 		for name, volumes := range group {
 			(*recorded)[name] = home{NodeID: state.nodeIDs[node], Hostname: node, Volumes: volumes}
 		}
 	})
-}
-
-// volumesOf returns the named local volumes of a service that runs or has a home.
-func (s *State) volumesOf(service string) []string {
-	if current := s.service(service); current != nil {
-		model, _ := servicespec.Model(current.Spec, nil) // its labels are not needed
-		return model.Volumes
-	}
-	return s.homes[service].Volumes
 }
 
 // isHeld reports whether a running service has the constraint that holds it to its home.
@@ -233,12 +222,13 @@ func (r requirements) derive(labels map[string]string) {
 
 // outdated returns the nodes whose derived labels are wrong.
 func (r requirements) outdated(nodes []api.Node) []api.Node {
-	return slices.DeleteFunc(slices.Clone(nodes), func(node api.Node) bool {
-		labels := map[string]string{}
-		maps.Copy(labels, node.Spec.Labels)
-		r.derive(labels)
-		return maps.Equal(labels, node.Spec.Labels)
-	})
+	return slices.DeleteFunc(slices.Clone(nodes), func(node api.Node) bool { return maps.Equal(r.labelsFor(node), node.Spec.Labels) })
+}
+
+func (r requirements) labelsFor(node api.Node) map[string]string {
+	labels := merged(node.Spec.Labels, nil)
+	r.derive(labels)
+	return labels
 }
 
 // lacksLevelLabel reports whether a node is without a derived label that spec asks for.

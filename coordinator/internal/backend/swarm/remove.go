@@ -193,19 +193,8 @@ func (l *Lock) strip(ctx context.Context, service *api.Service) error {
 	case len(l.hasOldLogin(service)) > 0:
 		return errors.New(oldLoginBar + "; its next `docker stack deploy` releases it")
 	}
-	// The second update changes nothing but the rollback target, which would bring it all back.
-	for _, edit := range []func(*api.Service, rawSpec) error{
-		func(current *api.Service, raw rawSpec) error {
-			return raw.set(l.asDeployed(current.Spec).TaskTemplate.Placement, "TaskTemplate", "Placement")
-		},
-		func(*api.Service, rawSpec) error { return nil },
-	} {
-		if err := l.lease.Check(ctx); err != nil {
-			return err
-		}
-		if err := l.backend.updateService(ctx, service.ID, edit); err != nil {
-			return err
-		}
+	if err := l.rewritePlacement(ctx, service.ID, l.asDeployed); err != nil {
+		return err
 	}
 	if slices.ContainsFunc(steering.WithoutHandles(service.Spec).TaskTemplate.Placement.Constraints, isLevelConstraint) {
 		l.backend.noticef("the required levels of %s no longer bind it, since Swarm has no constraint for \"at least\"", service.Spec.Name)

@@ -116,15 +116,9 @@ func (s *steered) Write(ctx context.Context, step steering.Step) error {
 	case steering.Repeat:
 		return s.lock.backend.repeat(ctx, s.id)
 	case steering.Add:
-		if err := s.prepare(ctx, step.Narrowing); err != nil {
-			return err
-		}
-		return s.write(ctx, step)
+		return s.writeNarrowed(ctx, step, step.Narrowing)
 	case steering.Replace:
-		if err := s.ensureStandingLabel(ctx, step.Point); err != nil {
-			return err
-		}
-		return s.write(ctx, step)
+		return s.writeNarrowed(ctx, step, step.Narrowing)
 	case steering.Open:
 		// A task that is to be dropped must not find a node first.
 		if step.Replicas < s.replicas {
@@ -138,18 +132,21 @@ func (s *steered) Write(ctx context.Context, step steering.Step) error {
 	return s.write(ctx, step)
 }
 
-func (s *steered) prepare(ctx context.Context, narrowing steering.Narrowing) error {
+// writeNarrowed gives the nodes the labels that a narrowing needs, and then makes its step.
+func (s *steered) writeNarrowed(ctx context.Context, step steering.Step, narrowing steering.Narrowing) (err error) {
 	if s.byLabel {
-		return s.relabel(ctx, narrowing.Labels())
+		err = s.relabel(ctx, narrowing.Labels())
+	} else if narrowing.Point != "" {
+		err = s.ensureStandingLabel(ctx, narrowing.Point)
 	}
-	return s.ensureStandingLabel(ctx, narrowing.Point)
+	if err != nil {
+		return err
+	}
+	return s.write(ctx, step)
 }
 
 // ensureStandingLabel labels a node the first time that it is pointed at. The label then stays.
 func (s *steered) ensureStandingLabel(ctx context.Context, nodeID string) error {
-	if nodeID == "" {
-		return nil
-	}
 	refused, err := s.lock.backend.relabel(ctx, []string{nodeID}, func(_ string, labels map[string]string) {
 		labels[steering.StandingLabelPrefix+nodeID] = "true"
 	})

@@ -86,9 +86,7 @@ func (s *Sweeper) isDue(ctx context.Context, thorough bool) (bool, error) {
 	}
 	required := requirementsOf(state.services).with(claims)
 	canDerive := func(node api.Node) bool {
-		labels := merged(node.Spec.Labels, nil)
-		required.derive(labels)
-		return harmOfLabels(node, labels, state.asStored(), state.tasks) == ""
+		return harmOfLabels(node, required.labelsFor(node), state.asStored(), state.tasks) == ""
 	}
 	return slices.ContainsFunc(leftovers, isMendable) || slices.ContainsFunc(required.outdated(state.nodes), canDerive), nil
 }
@@ -101,10 +99,13 @@ func (s *Sweeper) hasTraces(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, fmt.Errorf("list the Swarm's nodes: %w", err)
 	}
-	if slices.ContainsFunc(nodes.Items, hasSteeringLabels) {
+	if anyHasLabel(nodes.Items, isSteeringLabel) {
 		return true, nil
 	}
-	usesLevels, wanted := slices.ContainsFunc(nodes.Items, hasLevels), client.ServiceListOptions{}
+	isLevel := func(label, _ string) bool {
+		return isDerived(label, "") || strings.HasPrefix(label, "swarmplace.attribute.")
+	}
+	usesLevels, wanted := anyHasLabel(nodes.Items, isLevel), client.ServiceListOptions{}
 	if !usesLevels {
 		wanted.Filters = client.Filters{}.Add("label", steering.JournalLabel)
 	}
@@ -116,17 +117,10 @@ func (s *Sweeper) hasTraces(ctx context.Context) (bool, error) {
 	return slices.ContainsFunc(services.Items, isSteered) || usesLevels && len(requirementsOf(services.Items).outdated(nodes.Items)) > 0, nil
 }
 
-func hasLevels(node api.Node) bool {
-	for label := range node.Spec.Labels {
-		if isDerived(label, "") || strings.HasPrefix(label, "swarmplace.attribute.") {
-			return true
-		}
-	}
-	return false
-}
-
-func hasSteeringLabels(node api.Node) bool {
-	return len(withoutSteeringLabels(node.Spec.Labels, everyService)) < len(node.Spec.Labels)
+func anyHasLabel(nodes []api.Node, matches func(label, value string) bool) bool {
+	return slices.ContainsFunc(nodes, func(node api.Node) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Keys(node.Spec.Labels)), func(label string) bool { return matches(label, "") })
+	})
 }
 
 func isSteeringLabel(label, _ string) bool {
@@ -150,8 +144,8 @@ type leftover struct {
 // leftovers lists what operations have not undone, among the services that isWanted picks.
 func (s *State) leftovers(isWanted func(service string) bool) (found []leftover) {
 	for _, node := range s.nodes {
-		kept := withoutSteeringLabels(node.Spec.Labels, isWanted)
-		if len(kept) == len(node.Spec.Labels) {
+		kept := maps.Clone(node.Spec.Labels)
+		if maps.DeleteFunc(kept, steersOneOf(isWanted)); len(kept) == len(node.Spec.Labels) {
 			continue
 		}
 		harm := harmOfLabels(node, kept, s.asStored(), s.tasks)
@@ -178,16 +172,13 @@ func (s *State) leftovers(isWanted func(service string) bool) (found []leftover)
 	return found
 }
 
-func withoutSteeringLabels(labels map[string]string, isWanted func(service string) bool) map[string]string {
-	labels = maps.Clone(labels)
-	maps.DeleteFunc(labels, func(label, _ string) bool {
+// steersOneOf returns a test for the node labels that steer the services that isWanted picks.
+func steersOneOf(isWanted func(service string) bool) func(label, value string) bool {
+	return func(label, _ string) bool {
 		service, isOurs := steering.ServiceOfLabel(label)
 		return isOurs && isWanted(service)
-	})
-	return labels
+	}
 }
-
-func everyService(string) bool { return true }
 
 // forgottenAfter is several times the second within which a working scheduler gives a task a node, or a reason.
 const forgottenAfter = 4 * time.Second

@@ -83,7 +83,8 @@ func (l *Lock) mend(ctx context.Context, state *State, isWanted func(service str
 			nodes = append(nodes, left.nodeID)
 		case left.nodeID != "" && state.mustOpenBySpec(left) && !slices.Contains(withoutHandle, left.service):
 			withoutHandle = append(withoutHandle, left.service)
-			errs = append(errs, l.dropHandlesOf(ctx, state.service(left.service)))
+			l.backend.noticef("a node cannot be opened to %s without harm, so the service loses its handle instead, and its target for `docker service rollback`", left.service)
+			errs = append(errs, l.rewritePlacement(ctx, state.service(left.service).ID, steering.WithoutHandles))
 		case left.delayedBy != "":
 			continue
 		case left.nodeID == "":
@@ -94,8 +95,7 @@ func (l *Lock) mend(ctx context.Context, state *State, isWanted func(service str
 		mended = append(mended, left.service)
 	}
 	_, err = l.backend.relabel(ctx, slices.Compact(nodes), func(_ string, labels map[string]string) {
-		kept := withoutSteeringLabels(labels, isWanted)
-		maps.DeleteFunc(labels, func(label, _ string) bool { _, stays := kept[label]; return !stays })
+		maps.DeleteFunc(labels, steersOneOf(isWanted))
 	})
 	for _, service := range mended {
 		l.setUnfinished(service, false)
@@ -136,16 +136,16 @@ func (s *State) mustOpenBySpec(left leftover) bool {
 	return isClosed && (isFree || tasks.Any(swarmrules.IsUnschedulable))
 }
 
-func (l *Lock) dropHandlesOf(ctx context.Context, service *api.Service) error {
-	l.backend.noticef("a node cannot be opened to %s without harm, so the service loses its handle instead, and its target for `docker service rollback`", service.Spec.Name)
-	err := l.backend.updateService(ctx, service.ID, func(current *api.Service, raw rawSpec) error {
-		return raw.set(steering.WithoutHandles(current.Spec).TaskTemplate.Placement, "TaskTemplate", "Placement")
-	})
-	if err != nil {
-		return err
+// rewritePlacement gives a service the placement that edit returns, and then gives its rollback target the same.
+func (l *Lock) rewritePlacement(ctx context.Context, id string, edit func(api.ServiceSpec) api.ServiceSpec) (err error) {
+	for writes := 0; writes < 2 && err == nil; writes++ {
+		if err = l.lease.Check(ctx); err == nil {
+			err = l.backend.updateService(ctx, id, func(current *api.Service, raw rawSpec) error {
+				return raw.set(edit(current.Spec).TaskTemplate.Placement, "TaskTemplate", "Placement")
+			})
+		}
 	}
-	// The spec before is still bound by the label.
-	return l.backend.updateService(ctx, service.ID, func(*api.Service, rawSpec) error { return nil })
+	return err
 }
 
 // journalFormat1 is what a holder of a lock of format 1 recorded in it.
