@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/docker/cli/cli/compose/template"
 	"github.com/docker/cli/cli/compose/types"
 	"github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
@@ -35,7 +34,7 @@ type Options struct {
 	Name  string
 	Stdin io.Reader
 	// Environ holds the variables to substitute, in the form of [os.Environ].
-	// A bare name in an env_file is looked up in the process's own environment.
+	// A bare name in an env_file is looked up here, and then in the process's own environment.
 	Environ []string
 	// EnvFiles hold more variables, which Environ outranks. Without any, a .env
 	// beside the first file is read, but only for files that Docker would refuse.
@@ -66,6 +65,8 @@ type Stack struct {
 
 	project *project
 	config  *types.Config
+	// misread holds the services that another reading of the files gives otherwise.
+	misread []swarm.ServiceSpec
 }
 
 // Load reads the files, and refuses whatever it can tell that Swarm would. Its
@@ -74,24 +75,24 @@ type Stack struct {
 // Docker's loader writes its warnings to the standard logrus logger, so Load
 // diverts that logger into [Stack.Warnings] while the loader runs.
 func Load(options Options) (*Stack, error) {
-	project, err := readProject(options)
+	files, err := readProject(options)
 	if err != nil {
 		return nil, err
 	}
 	var asStack error
-	if !project.needsCompose() {
-		stack, isLoaded, err := build(project, project.load)
+	if !files.needsCompose() {
+		stack, isLoaded, err := build(files, (*project).load)
 		// Once Docker's loader has taken the files, Docker would deploy them as they are.
 		if isLoaded {
 			return stack, err
 		}
-		asStack, project.warnings = err, project.readWarnings
+		asStack, files.warnings, files.unset = err, files.readWarnings, nil
 	}
-	stack, isLoaded, err := build(project, project.loadAsCompose)
-	if !isLoaded && !project.looksLikeCompose() {
+	stack, isLoaded, err := build(files, (*project).loadAsCompose)
+	if !isLoaded && !files.looksLikeCompose() {
 		if asStack == nil {
-			project.interpolated = false
-			_, asStack = project.load()
+			files.interpolated, files.isCompose = false, false
+			_, asStack = files.load()
 		}
 		err = cmp.Or(asStack, err)
 	}
@@ -99,12 +100,12 @@ func Load(options Options) (*Stack, error) {
 }
 
 // build also reports whether load itself succeeded.
-func build(project *project, load func() (*types.Config, error)) (stack *Stack, isLoaded bool, err error) {
-	stack = &Stack{project: project}
-	if stack.config, err = load(); err != nil {
+func build(p *project, load func(*project) (*types.Config, error)) (stack *Stack, isLoaded bool, err error) {
+	stack = &Stack{project: p}
+	if stack.config, err = load(p); err != nil {
 		return nil, false, err
 	}
-	if stack.Name, err = project.stackName(project.options.Name); err != nil {
+	if stack.Name, err = p.stackName(p.options.Name); err != nil {
 		return nil, true, err
 	}
 	for _, step := range []func() error{stack.convertServices, stack.checkServices, stack.convertNetworks, stack.convertSecretsAndConfigs, stack.convertInline, stack.convertDependencies} {
@@ -112,9 +113,10 @@ func build(project *project, load func() (*types.Config, error)) (stack *Stack, 
 			return nil, true, err
 		}
 	}
-	project.warnOfUnsetVariables()
-	project.warnOfDroppedSettings(stack.config)
-	stack.Warnings = project.warnings
+	p.warnOfUnsetVariables()
+	p.warnOfDroppedSettings(stack.config)
+	stack.readOtherwise(load)
+	stack.Warnings = p.warnings
 	return stack, true, nil
 }
 
@@ -225,7 +227,7 @@ func (p *project) stackName(given string) (string, error) {
 	if declared.node.Kind != yaml.ScalarNode {
 		return "", p.fault(at, "must be a string")
 	}
-	name, err := template.Substitute(declared.node.Value, p.lookup)
+	name, err := p.substitute(declared.node.Value, p.environment.lookup)
 	if err == nil {
 		err = checkStackName(name)
 	}

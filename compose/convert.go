@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"net/netip"
@@ -57,6 +58,9 @@ func (s *Stack) convertInline() error {
 		at, maxBytes := path{"configs", object.key}, maxConfigBytes
 		if object.isSecret {
 			at, maxBytes = path{"secrets", object.key}, maxSecretBytes
+		}
+		if len(object.data) == 0 && object.variable != "" {
+			return s.project.faultf(at, "is empty, which Swarm refuses; set the variable %s", object.variable)
 		}
 		if len(object.data) == 0 || len(object.data) >= maxBytes {
 			return s.project.faultf(at, "has %d bytes, and Swarm takes from 1 to %d; check its content or its variable", len(object.data), maxBytes-1)
@@ -240,20 +244,28 @@ func convertFiles[Object types.SecretConfig | types.ConfigObjConfig, Spec swarm.
 	toSpecs func(convert.Namespace, map[string]Object) ([]Spec, error),
 ) ([]Spec, error) {
 	byName := map[string]Spec{}
-	add := func(key string, object types.FileObjectConfig) error {
+	add := func(key string, object types.FileObjectConfig) (err error) {
 		name := cmp.Or(object.Name, s.namespace().Scope(key))
 		if err := checkSecretName(name); err != nil {
 			return err
 		}
+		var data []byte
 		if object.Driver == "" {
-			if err := s.project.checkContent(object.File, maxBytes); err != nil {
+			if data, err = s.project.readContent(object.File, maxBytes); err != nil {
 				return err
 			}
+			object.File = os.DevNull // the converter would read it with no limit
 		}
 		object.Labels = maps.Clone(object.Labels)
 		specs, err := toSpecs(s.namespace(), map[string]Object{key: Object(object)})
 		if err != nil {
 			return err
+		}
+		switch spec := any(&specs[0]).(type) {
+		case *swarm.SecretSpec:
+			spec.Data = data
+		case *swarm.ConfigSpec:
+			spec.Data = data
 		}
 		if earlier, ok := byName[name]; ok && !reflect.DeepEqual(earlier, specs[0]) {
 			return fmt.Errorf("another of the %s is also named %s; rename one", section, name)
@@ -275,25 +287,26 @@ func convertFiles[Object types.SecretConfig | types.ConfigObjConfig, Spec swarm.
 	return specs, nil
 }
 
-// checkContent looks at a file before the converter reads it whole. A pipe's size cannot be known.
-func (p *project) checkContent(file string, maxBytes int) error {
-	info, err := os.Stat(file)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return fmt.Errorf("cannot read %s: %w", file, pathErr.Err)
+// readContent reads a secret or a config, which may come through a pipe.
+func (p *project) readContent(path string, maxBytes int) (data []byte, err error) {
+	if path == p.workingDir {
+		return nil, errors.New("has no content; give it a file, or mark it external")
+	}
+	if info, err := os.Stat(path); err == nil && info.Mode()&(fs.ModeDir|fs.ModeDevice) != 0 {
+		return nil, fmt.Errorf("%s is a folder or a device; name a file", path)
+	}
+	file, err := os.Open(path)
+	if err == nil {
+		defer file.Close()
+		data, err = io.ReadAll(io.LimitReader(file, int64(maxBytes)))
 	}
 	switch {
 	case err != nil:
-		return err
-	case file == p.workingDir:
-		return errors.New("has no content; give it a file, or mark it external")
-	case info.Mode()&fs.ModeNamedPipe != 0:
-		return nil
-	case !info.Mode().IsRegular():
-		return fmt.Errorf("%s is a folder or a device; name a file", file)
-	case info.Size() == 0:
-		return fmt.Errorf("%s is empty, which Swarm refuses; put the content in it", file)
-	case info.Size() >= int64(maxBytes):
-		return fmt.Errorf("%s has %d bytes, and Swarm takes fewer than %d; put it in the image or a volume", file, info.Size(), maxBytes)
+		return nil, fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
+	case len(data) == 0:
+		return nil, fmt.Errorf("%s is empty, which Swarm refuses; put the content in it", path)
+	case len(data) == maxBytes:
+		return nil, fmt.Errorf("%s is too large, since Swarm takes fewer than %d bytes; put it in the image or a volume", path, maxBytes)
 	}
-	return nil
+	return data, nil
 }

@@ -18,7 +18,7 @@ var badServices = map[string]string{
 	"    depends_on: {db: {}}":        "services.web.depends_on.db missing property 'condition'",
 	"  a b: {image: x}":               "4: services.a b: is not a valid name",
 	"  a.b: {image: x}":               `4: services.a.b: the name "shop_a.b" is not one that Swarm accepts`,
-	"  db: {image: 'x:${TAG}'}":       "(not set: TAG)",
+	"  db: {image: 'x:${TAG}'}":       "(empty, because not set: TAG)",
 
 	"    environment: {1: hunter2}":           "4: services.web.environment: ",
 	"    environment: [A=1, 'B=hunter2{{']":   "4: services.web.environment[1]: Swarm reads {{ as a template",

@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 
+	"github.com/compose-spec/compose-go/v2/template"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/internal/textfile"
 )
 
@@ -19,60 +22,115 @@ import (
 const (
 	maxValues = 500_000
 	maxPorts  = 100_000
+	maxFiles  = 10_000
 )
 
 var portRange = regexp.MustCompile(`(\d+)-(\d+)`)
 
-// bounds checks what a file's size does not show: its ranges of ports, and the files that the loaders will open.
+// bounds checks what a file's size does not show: its ranges of ports, and the files that Compose's loader will open.
 type bounds struct {
-	ports int
-	seen  map[string]bool
+	project *project
+	ports   int
+	// checked has an entry for each stack file, with each folder and set of variables that it is read with.
+	checked map[string]bool
 }
 
-func (b *bounds) check(name, folder string, root *yaml.Node) error {
-	var envFiles, stackFiles []*yaml.Node
-	for _, include := range itemsOf(childOf(root, "include")) {
-		stackFiles, envFiles = append(stackFiles, pathsOf(include)...), append(envFiles, itemsOf(childOf(include, "env_file"))...)
-	}
-	for _, service := range withMerged(valuesOf(childOf(root, "services"))...) {
-		stackFiles = append(stackFiles, itemsOf(childOf(childOf(service, "extends"), "file"))...)
-		for _, entry := range itemsOf(childOf(service, "env_file")) {
-			envFiles = append(envFiles, pathsOf(entry)...)
-		}
-	}
-	for _, service := range valuesOf(childOf(root, "services")) {
-		for _, source := range withMerged(service) {
-			for _, port := range itemsOf(childOf(source, "ports")) {
-				if b.ports += portsIn(port.Value); b.ports > maxPorts {
-					return fmt.Errorf("%s:%d: the stack publishes over %d ports, which is the limit; narrow the ranges", name, port.Line, maxPorts)
-				}
-			}
-		}
-	}
-	for i, node := range append(envFiles, stackFiles...) {
-		if err := b.checkFile(folder, node.Value, i >= len(envFiles)); err != nil {
-			return fmt.Errorf("%s:%d: %w", name, node.Line, err)
+// checkLimits is for when the variables are known.
+func (p *project) checkLimits() error {
+	b := &bounds{project: p, checked: map[string]bool{}}
+	for _, f := range p.files {
+		if err := b.check(textfile.Name(f.path), p.workingDir, f.root, p.environment); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// checkFile leaves a file that is missing or malformed to the loader, and one that can be read only once unread.
-func (b *bounds) checkFile(folder, path string, isStack bool) error {
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(folder, path)
+func (b *bounds) check(name, folder string, root *yaml.Node, known variables) error {
+	text := func(node *yaml.Node) string {
+		filled, _ := template.SubstituteWithOptions(node.Value, known.lookup, template.WithoutLogging) // the loader reports a bad variable
+		return filled
 	}
-	info, err := os.Stat(path)
-	if err != nil || b.seen[path] {
-		return nil //nolint:nilerr // The path may have a variable in it.
+	var faults []error
+	note := func(node *yaml.Node, err error) {
+		if err != nil {
+			faults = append(faults, fmt.Errorf("%s:%d: %w", name, node.Line, err))
+		}
 	}
-	if b.seen[path] = true; info.Size() > textfile.MaxBytes || isEndless(path, info) {
-		return fmt.Errorf("%s is larger than %d MiB, which is the limit; check that it is the right file", path, textfile.MaxBytes>>20)
+	for _, service := range valuesOf(childOf(root, "services")) {
+		for _, source := range withMerged(service) {
+			for _, port := range itemsOf(childOf(source, "ports")) {
+				if b.ports += portsIn(text(port)); b.ports > maxPorts {
+					return fmt.Errorf("%s:%d: the stack publishes over %d ports, which is the limit; narrow the ranges", name, port.Line, maxPorts)
+				}
+			}
+		}
 	}
-	if !isStack || !info.Mode().IsRegular() {
+	if !b.project.isCompose {
 		return nil
 	}
-	text, err := textfile.Read(path, nil)
+	for _, service := range withMerged(valuesOf(childOf(root, "services"))...) {
+		for _, file := range itemsOf(childOf(service, "label_file")) {
+			note(file, b.addVariables(within(folder, text(file)), variables{}))
+		}
+		for _, file := range itemsOf(inherited(childOf(service, "extends"), "file")) {
+			path := within(folder, text(file))
+			note(file, b.checkStack(path, filepath.Dir(path), known))
+		}
+	}
+	for _, include := range itemsOf(childOf(root, "include")) {
+		files, own := itemsOf(cmp.Or(inherited(include, "path"), include)), maps.Clone(known)
+		if len(files) == 0 {
+			continue
+		}
+		base := filepath.Dir(within(folder, text(files[0])))
+		for _, given := range itemsOf(inherited(include, "project_directory")) {
+			base = within(folder, text(given))
+		}
+		for _, file := range itemsOf(cmp.Or(inherited(include, "env_file"), &yaml.Node{Value: filepath.Join(base, ".env")})) {
+			note(include, b.addVariables(within(folder, text(file)), own))
+		}
+		maps.Copy(own, known)
+		for _, file := range files {
+			note(file, b.checkStack(within(folder, text(file)), base, own))
+		}
+	}
+	return cmp.Or(faults...)
+}
+
+// isReadable is false for a file that is missing, which the loader reports.
+// The loader reads without a limit, so it may have only what can be measured first.
+func isReadable(path string) (bool, error) {
+	info, err := os.Stat(path)
+	if err != nil || info.IsDir() || path == os.DevNull {
+		return false, nil //nolint:nilerr // The loader says what is wrong.
+	}
+	if !info.Mode().IsRegular() {
+		return false, fmt.Errorf("%s is a device or a pipe, so it may be larger than %d MiB, which is the limit; name a file", path, textfile.MaxBytes>>20)
+	}
+	return true, nil
+}
+
+// addVariables checks a file of labels or variables, and adds them to known.
+func (b *bounds) addVariables(path string, known variables) error {
+	if ok, err := isReadable(path); !ok {
+		return err
+	}
+	parsed, err := b.project.readDotEnv(path, known)
+	maps.Copy(known, parsed)
+	return err
+}
+
+// checkStack checks a file that is included or extended, whose own paths start from folder.
+func (b *bounds) checkStack(path, folder string, known variables) error {
+	key := path + "\x00" + folder + servicespec.Digest(known)
+	if ok, err := isReadable(path); !ok || b.checked[key] {
+		return err
+	}
+	if b.checked[key] = true; len(b.checked) > maxFiles {
+		return fmt.Errorf("the stack includes or extends over %d files, which is the limit", maxFiles)
+	}
+	text, err := b.project.readText(path)
 	if err != nil {
 		return err
 	}
@@ -81,14 +139,17 @@ func (b *bounds) checkFile(folder, path string, isStack bool) error {
 		return nil
 	}
 	for _, root := range documents {
-		err = errors.Join(err, b.check(path, filepath.Dir(path), root))
+		err = errors.Join(err, b.check(path, folder, root, known))
 	}
 	return err
 }
 
-// isEndless takes any device but the two that people name on purpose for one such as /dev/zero.
-func isEndless(path string, info os.FileInfo) bool {
-	return info.Mode()&os.ModeDevice != 0 && path != os.DevNull && path != "/dev/stdin"
+// inherited looks for a key in a mapping, and in those that it merges in.
+func inherited(mapping *yaml.Node, key string) (value *yaml.Node) {
+	if mapping != nil && isMapping(mapping) {
+		_, value = lookupKey(resolve(mapping), key)
+	}
+	return value
 }
 
 // itemsOf takes a lone value for a list of one.
@@ -104,8 +165,6 @@ func itemsOf(node *yaml.Node) (items []*yaml.Node) {
 	}
 	return items
 }
-
-func pathsOf(entry *yaml.Node) []*yaml.Node { return itemsOf(cmp.Or(childOf(entry, "path"), entry)) }
 
 func portsIn(mapping string) int {
 	count := 1
@@ -124,12 +183,12 @@ var (
 )
 
 // checkExpansion refuses an env file whose variables multiply each other out of bounds.
-func checkExpansion(path string, text []byte) error {
+func checkExpansion(path string, text []byte, known variables) error {
 	sizes, variable, total := map[string]int{}, "", 0
 	for line := range strings.Lines(string(text)) {
 		size := len(line)
 		for _, match := range envReference.FindAllStringSubmatch(line, -1) {
-			size += sizes[match[1]]
+			size += max(sizes[match[1]], len(known[match[1]]))
 		}
 		if match := assignment.FindStringSubmatch(line); match != nil {
 			variable, sizes[match[1]] = match[1], 0

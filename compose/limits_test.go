@@ -19,7 +19,10 @@ func repeated(count int, format string) string {
 
 func TestFilesPastALimitAreRefusedWithItsName(t *testing.T) {
 	aliases := "x-0: &a0 x\n" + repeated(30, "x-%[2]d: &a%[2]d [*a%[1]d, *a%[1]d]\n")
-	inFolder(t, map[string]string{"aliases.yml": aliases, "large.env": "", "growing.env": "A0=x\n" + repeated(30, "A%[2]d=${A%[1]d}${A%[1]d}\n")})
+	inFolder(t, map[string]string{
+		"aliases.yml": aliases, "large.env": "", "growing.env": "A0=x\n" + repeated(30, "A%[2]d=${A%[1]d}${A%[1]d}\n"),
+		"labels.yml": "services: {other: {image: x, label_file: $FILE}}", "names.env": "FILE=/dev/zero",
+	})
 	if err := os.Truncate("large.env", 33<<20); err != nil {
 		t.Fatal(err)
 	}
@@ -35,6 +38,15 @@ func TestFilesPastALimitAreRefusedWithItsName(t *testing.T) {
 		{text: repeated(20_001, "x-%d: %d\n"), want: "over 20000 keys"},
 		{text: "    ports: ['1-65535:80', '1-65535:1-65535/udp']", want: "over 100000 ports"},
 		{text: "    env_file: [{path: large.env}]", want: "large.env is larger than 32 MiB"},
+		{text: "    env_file: ${FILE:-large.env}", want: "large.env is larger than 32 MiB"},
+		{text: "    label_file: /dev/zero", want: "larger than 32 MiB"},
+		{text: "    label_file: ${FILE:-large.env}", want: "large.env is larger than 32 MiB"},
+		{text: "    label_file: growing.env", want: "expands to more than 32 MiB"},
+		{text: "    extends: {file: '${FILE:-aliases.yml}', service: a}", want: "more than 500000 values"},
+		{text: "    ports: ['${PORTS:-1-65535}:80', '${PORTS:-1-65535}:81/udp']", want: "over 100000 ports"},
+		{text: "include: [{path: labels.yml, env_file: names.env}]", want: "larger than 32 MiB"},
+		{text: "include: [{path: labels.yml, env_file: growing.env}]", want: "expands to more than 32 MiB"},
+		{text: "    label_file: $FILE", envFile: "names.env", want: "larger than 32 MiB"},
 		{envFile: "growing.env", want: "expands to more than 32 MiB"},
 	} {
 		_, err := compose.Load(compose.Options{Files: []string{"-"}, Name: "shop", Stdin: strings.NewReader(goodStart + c.text), EnvFiles: strings.Fields(c.envFile)})

@@ -1,6 +1,7 @@
 package compose
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/docker/cli/cli/compose/loader"
 	"github.com/docker/cli/cli/compose/schema"
+	"github.com/docker/cli/cli/compose/template"
 	"github.com/docker/cli/cli/compose/types"
 	"github.com/sirupsen/logrus"
 	"go.yaml.in/yaml/v3"
@@ -20,7 +22,7 @@ import (
 
 // load merges the files with Docker's loader.
 func (p *project) load() (*types.Config, error) {
-	if err := p.checkVersions(); err != nil {
+	if err := cmp.Or(p.checkLimits(), p.checkVersions()); err != nil {
 		return nil, err
 	}
 	contents := make([]map[string]any, len(p.files))
@@ -72,14 +74,24 @@ var loggerInUse sync.Mutex
 // runLoader also returns what the loader logged.
 func (p *project) runLoader(contents ...map[string]any) (config *types.Config, logged []string, err error) {
 	details := types.ConfigDetails{WorkingDir: p.workingDir, Environment: p.environment}
+	envFiles := map[string][]string{}
 	for _, content := range contents {
+		if content, err = p.inlineEnvFiles(content, envFiles); err != nil {
+			return nil, nil, err
+		}
 		details.ConfigFiles = append(details.ConfigFiles, types.ConfigFile{Config: content})
 	}
-
 	logged = divertLog(func() {
 		defer recoverAsError(&err)
-		config, err = loader.Load(details, func(o *loader.Options) { o.SkipInterpolation = p.interpolated })
+		config, err = loader.Load(details, func(o *loader.Options) {
+			o.SkipInterpolation = p.interpolated
+			o.Interpolate.Substitute = func(text string, lookup template.Mapping) (string, error) { return p.substitute(text, lookup) }
+		})
 	})
+	// `docker stack config` prints their names too.
+	for i := 0; err == nil && !p.interpolated && i < len(config.Services); i++ {
+		config.Services[i].EnvFile = envFiles[config.Services[i].Name]
+	}
 	return config, logged, err
 }
 
@@ -120,7 +132,7 @@ func (r *warningRecorder) recorded() []string {
 type project struct {
 	files       []*file
 	workingDir  string
-	environment map[string]string
+	environment variables
 	options     Options
 	warnings    []string
 	// dependsOn is set by Compose's loader alone, since Docker's cannot hold a condition.
@@ -130,7 +142,16 @@ type project struct {
 	// interpolated says that Compose's loader has filled the variables in already.
 	interpolated bool
 	inline       []inline
-	bounds       bounds
+	// texts holds the env files that have been read, by path.
+	texts map[string][]byte
+
+	reading reading
+	// isCompose says that the files are being read as a Compose project, since Docker would refuse them.
+	isCompose bool
+	// hasOtherReadings says that another reading may give other services.
+	hasOtherReadings bool
+	// unset names the variables without a default that had no value.
+	unset []string
 }
 
 // file is one stack file, parsed twice: for Docker's loader, and for its line numbers.
@@ -152,7 +173,7 @@ func readProject(options Options) (*project, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find the folder of %s: %w", options.Files[0], err)
 	}
-	p := &project{options: options, workingDir: filepath.Dir(first), environment: map[string]string{}, bounds: bounds{seen: map[string]bool{}}}
+	p := &project{options: options, workingDir: filepath.Dir(first), environment: variables{}, texts: map[string][]byte{}}
 	for _, entry := range options.Environ {
 		if name, value, ok := strings.Cut(entry, "="); ok && name != "" {
 			p.environment[name] = value
@@ -167,8 +188,9 @@ func readProject(options Options) (*project, error) {
 			return nil, err
 		}
 	}
+	err = p.addEnvFiles(options.EnvFiles)
 	p.readWarnings = slices.Clone(p.warnings)
-	return p, p.addEnvFiles(options.EnvFiles)
+	return p, err
 }
 
 func (p *project) addFile(path string, text []byte) error {
@@ -180,9 +202,6 @@ func (p *project) addFile(path string, text []byte) error {
 	root := documents[0]
 	if root.Kind != yaml.MappingNode {
 		return fmt.Errorf("%s:%d: this is not a stack file, which is a mapping with a services key", name, root.Line)
-	}
-	if err := p.bounds.check(name, p.workingDir, root); err != nil {
-		return err
 	}
 	if tidy(root) {
 		if text, err = yaml.Marshal(root); err != nil {
@@ -200,11 +219,6 @@ func (p *project) addFile(path string, text []byte) error {
 	delete(content, "name")
 	p.files = append(p.files, &file{path: path, text: text, content: content, root: root})
 	return nil
-}
-
-func (p *project) lookup(name string) (string, bool) {
-	value, ok := p.environment[name]
-	return value, ok
 }
 
 func (p *project) warn(warning string) {

@@ -116,7 +116,11 @@ func (p *project) fault(at path, cause string) error {
 			sources = append(sources, found.node)
 		}
 	}
-	return errors.New(best.String() + ": " + p.redact(cause, sources...))
+	place := best.String()
+	if best.steps < min(2, len(at)) {
+		place = textfile.Name(p.files[0].path) + ": " + strings.Join(at, ".") // it is in an included file
+	}
+	return errors.New(place + ": " + p.redact(cause, sources...))
 }
 
 func (p *project) faultf(at path, format string, args ...any) error {

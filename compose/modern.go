@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	composeloader "github.com/compose-spec/compose-go/v2/loader"
+	composetemplate "github.com/compose-spec/compose-go/v2/template"
 	composetypes "github.com/compose-spec/compose-go/v2/types"
 	"github.com/docker/cli/cli/compose/loader"
 	"github.com/docker/cli/cli/compose/types"
@@ -40,7 +41,7 @@ func (p *project) looksLikeCompose() bool {
 		return hasComposeTag(f.root) || childOf(f.root, "include") != nil || slices.ContainsFunc(valuesOf(childOf(f.root, "services")), func(service *yaml.Node) bool {
 			dependsOn, envFiles := childOf(service, "depends_on"), childOf(service, "env_file")
 			return dependsOn != nil && isMapping(dependsOn) || envFiles != nil && slices.ContainsFunc(resolve(envFiles).Content, isMapping) ||
-				slices.ContainsFunc([]string{"extends", "profiles", "cpus", "mem_limit", "gpus", "pull_policy", "platform"}, func(key string) bool { return childOf(service, key) != nil })
+				slices.ContainsFunc([]string{"extends", "profiles", "cpus", "mem_limit", "gpus", "pull_policy", "platform", "label_file"}, func(key string) bool { return childOf(service, key) != nil })
 		})
 	})
 }
@@ -49,7 +50,8 @@ func (p *project) looksLikeCompose() bool {
 // stack file, and gives that to Docker's. So the services are those that Docker
 // would make of the same settings.
 func (p *project) loadAsCompose() (*types.Config, error) {
-	if err := p.addEnvFiles(p.dotEnv()); err != nil {
+	p.isCompose = true
+	if err := cmp.Or(p.useDotEnv(), p.checkLimits()); err != nil {
 		return nil, err
 	}
 	name, err := p.stackName(p.options.Name)
@@ -83,7 +85,7 @@ func (p *project) loadAsCompose() (*types.Config, error) {
 }
 
 func (p *project) runComposeLoader(name string) (model *composetypes.Project, err error) {
-	details := composetypes.ConfigDetails{WorkingDir: p.workingDir, Environment: maps.Clone(p.environment)}
+	details := composetypes.ConfigDetails{WorkingDir: p.workingDir, Environment: composetypes.Mapping(maps.Clone(p.environment))}
 	for _, f := range p.files {
 		absolute, err := filepath.Abs(f.path)
 		if err != nil {
@@ -97,20 +99,17 @@ func (p *project) runComposeLoader(name string) (model *composetypes.Project, er
 	}
 	logged := divertLog(func() {
 		defer recoverAsError(&err)
-		model, err = composeloader.LoadWithContext(context.Background(), details, composeloader.WithDiscardEnvFiles, composeloader.WithProfiles(profiles),
+		model, err = composeloader.LoadWithContext(context.Background(), details, composeloader.WithProfiles(profiles),
 			func(o *composeloader.Options) {
 				o.SetProjectName(composeloader.NormalizeProjectName(name), true)
 				// Docker's converter gives the names and the default network, and checks the references.
-				o.SkipNormalization, o.SkipConsistencyCheck = true, true
+				o.SkipNormalization, o.SkipConsistencyCheck, o.SkipResolveEnvironment = true, true, true
+				o.Interpolate.Substitute = func(text string, lookup composetemplate.Mapping) (string, error) { return p.substitute(text, lookup) }
 			})
 	})
-	p.warnOfUnsetVariables()
 	for _, message := range slices.Sorted(slices.Values(logged)) {
-		if match := unsetVariable.FindStringSubmatch(message); match != nil {
-			if said := "variable " + match[1] + " is not set"; !slices.ContainsFunc(p.warnings, func(w string) bool { return strings.Contains(w, said) }) {
-				p.warn(said + "; export it, or give a default")
-			}
-		} else if !strings.Contains(message, "obsolete") {
+		// The name of such a variable is part of a value, in a file of labels or of an include's variables.
+		if !strings.Contains(message, "obsolete") && !strings.Contains(message, "variable is not set") {
 			p.warn(message)
 		}
 	}
@@ -118,7 +117,6 @@ func (p *project) runComposeLoader(name string) (model *composetypes.Project, er
 }
 
 var (
-	unsetVariable    = regexp.MustCompile(`The "(\w+)" variable is not set`)
 	badInterpolation = regexp.MustCompile(`(?s)invalid interpolation format for (\S+?)\.?\n.*`)
 	badEnvFile       = regexp.MustCompile(`(?s)(failed to read \S+(?: line \d+)?): .*`)
 )
@@ -142,6 +140,8 @@ type inline struct {
 	isSecret bool
 	key      string
 	name     string
+	// variable is empty if the content is in the file.
+	variable string
 	data     []byte
 	labels   map[string]string
 	// templateDriver is empty if the content is no template.
@@ -155,10 +155,8 @@ func (p *project) takeInlineContent(model *composetypes.Project, stack string) {
 			return object
 		}
 		object.Name = cmp.Or(object.Name, stack+"_"+key)
-		if object.Environment != "" {
-			object.Content = p.environment[object.Environment]
-		}
-		p.inline = append(p.inline, inline{isSecret, key, object.Name, []byte(object.Content), object.Labels, object.TemplateDriver})
+		object.Content = cmp.Or(object.Content, p.environment[object.Environment])
+		p.inline = append(p.inline, inline{isSecret, key, object.Name, object.Environment, []byte(object.Content), object.Labels, object.TemplateDriver})
 		return composetypes.FileObjectConfig{Name: object.Name, External: true}
 	}
 	for _, key := range slices.Sorted(maps.Keys(model.Secrets)) {

@@ -37,11 +37,11 @@ func TestComposeFiles(t *testing.T) {
 	}{
 		"a name, and so .env": {
 			files: map[string]string{"a.yml": "name: shop\nservices: {web: {image: 'x:${TAG}'}}", ".env": "TAG=2"},
-			same:  "web: {image: 'x:2'}",
+			same:  "web: {image: 'x:2'}", warning: ".env sets TAG",
 		},
 		"a .env from PowerShell": {
 			files: map[string]string{"a.yml": "name: shop\nservices: {web: {image: x, environment: [A=$A]}}", ".env": powerShell("A=gr\u00fc\u00df\n")},
-			same:  "web: {image: x, environment: [A=gr\u00fc\u00df]}",
+			same:  "web: {image: x, environment: [A=gr\u00fc\u00df]}", warning: ".env sets A",
 		},
 		"a stack file leaves .env unread": {
 			files: map[string]string{"a.yml": "services: {web: {image: 'x:${TAG:-1}'}}", ".env": "TAG=2"},
@@ -98,6 +98,14 @@ func TestComposeFiles(t *testing.T) {
 		"an anchor set in a repeated merge key": {
 			files: map[string]string{"a.yml": "services: {web: {<<: &a {user: u}, <<: {image: x}, labels: *a}}"},
 			same:  "web: {image: x, user: u, labels: {user: u}}",
+		},
+		"an SELinux flag on a volume": {
+			files: map[string]string{"a.yml": "name: shop\nservices: {web: {image: x, volumes: ['index:/index:Z']}}\nvolumes: {index: }"},
+			same:  "web: {image: x, volumes: ['index:/index']}}\nvolumes: {index: ", warning: "SELinux flag is ignored",
+		},
+		"an optional env file": {
+			files: map[string]string{"a.yml": "services: {web: {image: x, env_file: [{path: gone.env, required: false}, a.env], environment: [B=own]}}", "a.env": "A=a\nB=b"},
+			same:  "web: {image: x, environment: [A=a, B=own]}",
 		},
 		"label_file": {
 			files: map[string]string{"a.yml": "services: {web: {image: x, label_file: web.labels}}", "web.labels": "a=b"},

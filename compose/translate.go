@@ -3,6 +3,7 @@ package compose
 import (
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -105,6 +106,7 @@ func (p *project) translateService(at path, service object, runsOnce bool) {
 			amounts["cpus"] = fmt.Sprint(amounts["cpus"])
 		}
 	}
+	translateEnvFiles(service)
 	p.translateGPUs(at, service)
 	p.translatePorts(at, service)
 	p.translateMounts(at, service)
@@ -114,6 +116,17 @@ func (p *project) translateService(at path, service object, runsOnce bool) {
 			p.warnAbout(at.to(key), "ignored; "+ignored[key])
 		}
 	}
+}
+
+// translateEnvFiles lists them by path alone, without those that are optional and missing.
+func translateEnvFiles(service object) {
+	paths := []any{}
+	for _, file := range objectsIn(service["env_file"]) {
+		if _, err := os.Stat(fmt.Sprint(file["path"])); file["required"] != false || !os.IsNotExist(err) {
+			paths = append(paths, file["path"])
+		}
+	}
+	service["env_file"] = paths
 }
 
 func (p *project) setUnlessGiven(from path, o object, key string, value any) {
@@ -180,6 +193,10 @@ func (p *project) translateMounts(at path, service object) {
 		}
 	}
 	for _, mount := range objectsIn(service["volumes"]) {
+		if bind, _ := mount["bind"].(object); bind["selinux"] != nil {
+			delete(bind, "selinux")
+			p.warnAbout(at.to("volumes"), "the SELinux flag is ignored; Swarm does not relabel mounts")
+		}
 		for _, kind := range []string{"bind", "volume", "tmpfs"} {
 			if options, ok := mount[kind].(object); ok {
 				delete(options, "create_host_path") // the short syntax implies it

@@ -1,12 +1,9 @@
 package compose
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -14,7 +11,6 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/compose-spec/compose-go/v2/dotenv"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/swarmplace/swarmplace/internal/textfile"
@@ -36,13 +32,7 @@ func variablesIn(node *yaml.Node, seen map[*yaml.Node]bool) []variableUse {
 		return nil
 	}
 	seen[node] = true
-	var uses []variableUse
-	for _, match := range variablePattern.FindAllStringSubmatch(node.Value, -1) {
-		if name := match[1] + match[2]; name != "" {
-			fallback, hasDefault := strings.CutPrefix(strings.TrimPrefix(match[3], ":"), "-")
-			uses = append(uses, variableUse{name, node.Line, hasDefault, fallback})
-		}
-	}
+	uses := variablesInText(node.Value, node.Line)
 	for i, child := range node.Content {
 		if isKey := node.Kind == yaml.MappingNode && i%2 == 0; !isKey {
 			uses = append(uses, variablesIn(child, seen)...)
@@ -51,10 +41,21 @@ func variablesIn(node *yaml.Node, seen map[*yaml.Node]bool) []variableUse {
 	return uses
 }
 
+func variablesInText(text string, line int) (uses []variableUse) {
+	for _, match := range variablePattern.FindAllStringSubmatch(text, -1) {
+		if name := match[1] + match[2]; name != "" {
+			fallback, hasDefault := strings.CutPrefix(strings.TrimPrefix(match[3], ":"), "-")
+			uses = append(uses, variableUse{name, line, hasDefault, fallback})
+		}
+	}
+	return uses
+}
+
 func (p *project) warnOfUnsetVariables() {
-	var unread map[string]string
+	var unread variables
 	for _, path := range p.dotEnv() {
-		unread, _ = p.readEnvFile(path) // a file that is not used cannot be at fault
+		text, _ := p.readText(path) // a file that is not used cannot be at fault
+		unread, _, _ = parseDotEnv(path, text, p.environment)
 	}
 	warned := map[string]bool{}
 	for _, f := range p.files {
@@ -74,6 +75,33 @@ func (p *project) warnOfUnsetVariables() {
 			warned[use.name] = true
 		}
 	}
+	// The rest are in files that these include or extend.
+	for _, name := range slices.Sorted(slices.Values(p.unset)) {
+		if !warned[name] {
+			p.warn("variable " + name + " is not set; export it, or give a default")
+		}
+	}
+}
+
+// useDotEnv adds the variables in .env, and says which of them the files use, since a stack file would not get them.
+func (p *project) useDotEnv() error {
+	given := maps.Clone(p.environment)
+	if err := p.addEnvFiles(p.dotEnv()); err != nil {
+		return err
+	}
+	var names []string
+	for _, f := range p.files {
+		for _, use := range variablesIn(f.root, map[*yaml.Node]bool{}) {
+			if value := p.environment[use.name]; value != given[use.name] && value != use.fallback {
+				names = append(names, use.name)
+			}
+		}
+	}
+	if slices.Sort(names); len(names) > 0 {
+		p.warn(".env sets " + strings.Join(slices.Compact(names), ", ") + ", and is read only because this is a Compose file that Docker would refuse; " +
+			"pass --env-file .env to have it read whatever keys the file has")
+	}
+	return nil
 }
 
 // Parsers quote the part of a value that they stumble on, so parts are hidden
@@ -89,7 +117,7 @@ func (p *project) redact(message string, sources ...*yaml.Node) string {
 	for _, source := range sources {
 		for _, use := range variablesIn(source, map[*yaml.Node]bool{}) {
 			value, isSet := p.environment[use.name]
-			if !isSet && !use.hasDefault && source.Kind == yaml.ScalarNode && !strings.Contains(message, "variable "+use.name) {
+			if !isSet && !use.hasDefault && source.Kind != yaml.MappingNode && !strings.Contains(message, "variable "+use.name) {
 				unset = append(unset, use.name)
 			}
 			for _, form := range quotedForms(value) {
@@ -112,7 +140,7 @@ func (p *project) redact(message string, sources ...*yaml.Node) string {
 		at += len(forms[i])
 	}
 	if slices.Sort(unset); len(unset) > 0 {
-		fmt.Fprintf(&out, " (not set: %s)", strings.Join(slices.Compact(unset), ", "))
+		fmt.Fprintf(&out, " (empty, because not set: %s)", strings.Join(slices.Compact(unset), ", "))
 	}
 	return out.String()
 }
@@ -138,49 +166,3 @@ func shows(message string, at int, form string) bool {
 }
 
 func isWordRune(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
-
-var lineNumber = regexp.MustCompile(`^line (\d+)`)
-
-// readEnvFile returns the variables in a file of Compose's .env syntax.
-func (p *project) readEnvFile(path string) (map[string]string, error) {
-	text, err := textfile.Read(path, nil)
-	if err = cmp.Or(err, checkExpansion(path, text)); err != nil {
-		return nil, err
-	}
-	var variables map[string]string
-	divertLog(func() { variables, err = dotenv.ParseWithLookup(bytes.NewReader(text), p.lookup) })
-	if err != nil {
-		// The parser's own message quotes the line, which may hold a secret.
-		if match := lineNumber.FindStringSubmatch(err.Error()); match != nil {
-			path += ":" + match[1]
-		}
-		return nil, fmt.Errorf("%s: not a valid env file; write NAME=value on each line, close every quote, and put a value that has a $ in single quotes", path)
-	}
-	return variables, nil
-}
-
-// addEnvFiles adds variables that the environment does not have. A later file outranks an earlier.
-func (p *project) addEnvFiles(paths []string) error {
-	fromFiles := map[string]bool{}
-	for _, path := range paths {
-		variables, err := p.readEnvFile(path)
-		if err != nil {
-			return err
-		}
-		for name, value := range variables {
-			if _, isSet := p.environment[name]; !isSet || fromFiles[name] {
-				p.environment[name], fromFiles[name] = value, true
-			}
-		}
-	}
-	return nil
-}
-
-// dotEnv returns the .env beside the first file, unless there is none or other env files were named.
-func (p *project) dotEnv() []string {
-	path := filepath.Join(p.workingDir, ".env")
-	if info, err := os.Stat(path); err != nil || info.IsDir() || len(p.options.EnvFiles) > 0 {
-		return nil
-	}
-	return []string{path}
-}

@@ -50,6 +50,7 @@ func (f *deployFlags) register(command *cobra.Command) {
 	f.stack.register(command)
 	f.registerChange(command)
 	f.registerPrune(command)
+	command.Flags().BoolVar(&f.options.Reread, "reread", false, "replace the values that running services have from a misreading of the files")
 	choose(command, &f.options.ResolveImage, "resolve-image", "when to ask the registry for an image's digest and platforms", "always", "changed", "never")
 }
 

@@ -1,7 +1,6 @@
 package servicespec
 
 import (
-	"bytes"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -43,13 +42,8 @@ const mapSeparator = "\x00"
 
 // FieldsOf flattens spec.
 func FieldsOf(spec *swarm.ServiceSpec) Fields {
-	encoded, _ := json.Marshal(spec) // a spec is plain data
-	decoder := json.NewDecoder(bytes.NewReader(encoded))
-	decoder.UseNumber()
-	var tree any
-	_ = decoder.Decode(&tree)
 	f := Fields{}
-	f.add("", "", tree)
+	f.add("", "", treeOf(spec))
 	return f
 }
 

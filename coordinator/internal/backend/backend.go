@@ -134,6 +134,14 @@ func (r Request) StackName() string {
 	return r.Rollback
 }
 
+// StackBeside returns [Request.Stack] as it is to be deployed beside the running services. running returns nil for a new one.
+func (r Request) StackBeside(running func(name string) *swarm.ServiceSpec) *compose.Stack {
+	if r.Reread {
+		return r.Stack
+	}
+	return r.Stack.KeepMisread(running)
+}
+
 // Scaled returns the services of [Request.Scale] with their new counts. running returns a copy, or nil.
 func Scaled(replicas map[string]uint64, running func(name string) *swarm.ServiceSpec) (*compose.Stack, error) {
 	stack := &compose.Stack{}

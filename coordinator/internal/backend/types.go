@@ -138,6 +138,8 @@ type DeployOptions struct {
 	Prune bool
 	// AllowTwoWriters permits a start-first update of a service that is held to its volume.
 	AllowTwoWriters bool
+	// Reread drops the values that running services have from a misreading of the files.
+	Reread bool
 	// RegistryAuth, if set, returns the encoded login to give Swarm for an image.
 	RegistryAuth func(image string) (string, error)
 }

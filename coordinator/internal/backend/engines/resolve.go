@@ -93,7 +93,7 @@ func (t *target) versions(ctx context.Context) (versions []reconciler.Version, e
 		}
 		return versions, nil
 	}
-	stack := t.request.Stack
+	stack := t.request.StackBeside(t.Spec)
 	t.Warnings = stack.PlainWarnings()
 	if err := backend.CheckPlain(stack); err != nil {
 		return nil, err

@@ -86,7 +86,21 @@ func (s *State) stackFor(request backend.Request) (*compose.Stack, error) {
 			return nil
 		})
 	}
-	return request.Stack, nil
+	return request.StackBeside(s.asInAFile), nil
+}
+
+// asInAFile returns a running service's spec with its networks by name, or nil.
+func (s *State) asInAFile(name string) *api.ServiceSpec {
+	if s.spec(name) == nil {
+		return nil
+	}
+	spec := s.asDeployed(servicespec.Clone(s.spec(name)))
+	for i, attachment := range spec.TaskTemplate.Networks {
+		if network := s.network(attachment.Target); network != nil {
+			spec.TaskTemplate.Networks[i].Target = network.Name
+		}
+	}
+	return &spec
 }
 
 func (t *target) resolveService(spec *api.ServiceSpec, networkDrivers map[string]string) (w wanted, err error) {
