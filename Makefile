@@ -62,7 +62,7 @@ lint:
 test: lint test-unit test-compat test-lab
 
 # These repeat what other tests do many times over, and take five times as long under the race detector.
-exhaustive := RandomOperationsAndFaults|ADeathAfterAnyWrite|AGateThatCannotBeOpened|ALoneStartFirstReplicaWithASlot|ADrainKeepsTheZones
+exhaustive := RandomOperationsAndFaults|RandomStacks|ADeathAfterAnyWrite|AGateThatCannotBeOpened|ALoneStartFirstReplicaWithASlot|ADrainKeepsTheZones
 exhaustive := $(exhaustive)|NodesAgreeWithSwarmKit|SwarmModelAgrees|KuPSONears|AutoFindsAFit|NoStrategyBreaks|PackKeepsThePriorities
 
 # The race detector needs a C compiler. CI must have one; elsewhere the tests run without.
@@ -85,7 +85,7 @@ test-lab:
 	go test -v -count=1 -timeout 25m ./e2e
 
 chaos:
-	SWARMPLACE_SEQUENCES=500 go test -v -count=1 -timeout 1h -run TestRandomOperationsAndFaults ./coordinator
+	SWARMPLACE_SEQUENCES=500 SWARMPLACE_STACKS=2000 go test -v -count=1 -timeout 1h -run 'TestRandom(Operations|Stacks)' ./coordinator
 	SWARMPLACE_LAB_TESTS=all go test -v -count=1 -timeout 3h ./e2e
 
 FUZZTIME ?= 30s

@@ -1,20 +1,15 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
-	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/internal/wire"
@@ -128,15 +123,14 @@ func (a *Agent) carryOut(ctx context.Context, order wire.Order) wire.Answer {
 		return a.command(ctx, order.Command)
 	}
 	var answer wire.Answer
-	for _, path := range order.Paths {
-		// Links are resolved as the host would, since an absolute one would lead out of HostRoot.
-		folder, err := securejoin.SecureJoin(filepath.Clean(cmp.Or(a.config.HostRoot, "/")), filepath.Dir(filepath.Clean(path)))
-		if err == nil {
-			_, err = os.Lstat(filepath.Join(folder, filepath.Base(path)))
+	answer.Missing, answer.Remote = a.lookFor(order.Paths)
+	if len(order.Volumes) > 0 {
+		if sizes, err := a.measureVolumes(ctx, order.Volumes); err == nil {
+			answer.Volumes = sizes
 		}
-		if errors.Is(err, fs.ErrNotExist) {
-			answer.Missing = append(answer.Missing, path)
-		}
+	}
+	if order.Container != "" {
+		answer.Unhealthy = a.wasUnhealthy(ctx, order.Container)
 	}
 	if order.Image != "" {
 		if err := a.pull(ctx, order.Image, order.Login); err != nil {

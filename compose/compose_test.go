@@ -64,14 +64,14 @@ func TestLoad(t *testing.T) {
 	}
 	overlay := []placement.Plugin{{Kind: placement.NetworkPlugin, Name: "overlay"}}
 	want := []placement.Service{
-		{Name: "shop_db", Stack: "shop", Replicas: 1, Image: "postgres:17", Plugins: overlay, Volumes: []string{"shop_data"}},
+		{Name: "shop_db", Stack: "shop", Replicas: 1, Image: "postgres:17", Plugins: overlay, Volumes: []string{"shop_data"}, Collides: true},
 		{
 			Name: "shop_web", Stack: "shop", Replicas: 5, Image: "nginx:1.27", Plugins: overlay,
 			Reserved:    placement.Reservation{MemoryBytes: 64 << 20},
 			Demand:      placement.Sizes{placement.CPU: 5e8},
 			Constraints: []string{"node.role == worker", "node.labels.zone != b"},
 			HostPorts:   []placement.HostPort{{Port: 8080, Protocol: "tcp"}},
-			LocalData:   true, Binds: []string{"/srv/a", "/srv/z"},
+			LocalData:   true, Binds: []string{"/srv/a", "/srv/z"}, DataPaths: []string{"/srv/a", "/srv/z"}, Collides: true,
 		},
 	}
 	if diff := cmp.Diff(want, wanted); diff != "" {

@@ -52,10 +52,13 @@ type hostScript struct {
 	wire.Inventory
 	// outsideBytes is memory that is held outside Swarm.
 	outsideBytes int64
-	paths        []string
-	kills        []wire.Kill
-	keys         string
-	silentSince  time.Time
+	// paths exist on the host, and remotePaths are those of them on a network file system.
+	paths, remotePaths []string
+	sizes              map[string]wire.VolumeSize
+	unhealthy          bool
+	kills              []wire.Kill
+	keys               string
+	silentSince        time.Time
 	// hasNoAgent says that it has never reported.
 	hasNoAgent bool
 }
@@ -237,7 +240,15 @@ func (a *agents) send(_ context.Context, nodeID string, order wire.Order) (answe
 	for _, path := range order.Paths {
 		if !slices.Contains(a.script.host(name).paths, path) {
 			answer.Missing = append(answer.Missing, path)
+		} else if slices.Contains(a.script.host(name).remotePaths, path) {
+			answer.Remote = append(answer.Remote, path)
 		}
+	}
+	if len(order.Volumes) > 0 {
+		answer.Volumes = a.script.host(name).sizes
+	}
+	if order.Container != "" {
+		answer.Unhealthy = new(a.script.host(name).unhealthy)
 	}
 	return answer
 }

@@ -120,7 +120,7 @@ func connect(ctx context.Context, config Config, reach reachFunc) (_ *operate.Ex
 	}
 	// Where no agent answers, the error is Swarm's, which names both ways on.
 	if !isPlain || errors.Is(err, agentapi.ErrNoAgent) {
-		e.Backend, err = swarm.New(docker, config.DockerHeaders, found.Info, e.Notify)
+		e.Backend, err = swarm.New(docker, config.DockerHeaders, found.Info, e.Agent.Send, e.Notify)
 	}
 	if err != nil {
 		return nil, err

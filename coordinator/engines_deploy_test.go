@@ -40,7 +40,7 @@ func TestPlainStackLivesAndGoes(t *testing.T) {
 		})
 
 		review := c.deploy(strings.ReplaceAll(plainShop, "app:1", "app:2")).Review
-		c.want("the review", fmt.Sprint(review.Services), "map[s_web:{[image] 1} s_worker:{[image] 3}]")
+		c.want("the review", fmt.Sprint(review.Services), "map[s_web:{[image] 1 0} s_worker:{[image] 3 0}]")
 		c.want("after the update", c.versions(""), map[string]int{"app:2": 4, "db:1": 1, "probe:1": 3})
 
 		workers := c.live("s_worker")
@@ -283,5 +283,18 @@ func TestPlainPlanIsTheSameOffline(t *testing.T) {
 		}
 		_, err = offline.Plan(c.ctx(), c.stack("s", `services: {job: {image: app, deploy: {mode: replicated-job}}}`), coordinator.Options{})
 		c.wantText(err, "plain engines have no job modes")
+	})
+}
+
+func TestPlainSlotsReturnToTheirOwnVolumes(t *testing.T) {
+	plainTest(t, "a b c", func(c *plainCluster) {
+		c.on("c", func(h *plainHost) { h.volumes["own-1"] = true })
+		c.on("a", func(h *plainHost) { h.volumes["own-3"] = true })
+		c.deploy("services: {db: {image: 'db:1', volumes: ['own:/data'], deploy: {replicas: 3}}}\nvolumes: {own: {name: 'own-{{.Task.Slot}}'}}")
+		hosts := map[int]string{}
+		for _, task := range c.observe().Tasks {
+			hosts[task.Slot] = task.Node
+		}
+		c.want("the hosts of slots 1 and 3", hosts[1]+hosts[3], "ca")
 	})
 }

@@ -216,7 +216,7 @@ func withLogin(login string) coordinator.Options {
 }
 
 func load(stack string, services []string) (*compose.Stack, error) {
-	file := "version: '3.8'\nservices:\n  " + strings.Join(services, "\n  ") + "\nvolumes: {data: {}}\n"
+	file := "version: '3.8'\nservices:\n  " + strings.Join(services, "\n  ") + "\nvolumes: {data: {}, other: {}, own: {name: 'own-{{.Task.Slot}}'}}\n"
 	if known, isKnown := loadedStacks.Load(stack + file); isKnown {
 		return known.(*compose.Stack), nil
 	}

@@ -104,7 +104,7 @@ func TestRollbackScaleReplanAndPrune(t *testing.T) {
 		c.setAvailability(swarm.NodeAvailabilityPause, "n2")
 		c.run(deploy("s", version("app:1"), app("extra", "", 1)))
 		planned := c.succeed(planWith(options, "s", version("app:2")))
-		wantEqual(c, "the review", fmt.Sprint(planned.Review.Services), "map[s_app:{[image] 2}]")
+		wantEqual(c, "the review", fmt.Sprint(planned.Review.Services), "map[s_app:{[image] 2 0}]")
 		c.wantPhrases(describe(planned), "--prune removes it")
 		c.succeed(deployWith(pruning, "s", version("app:2")))
 		wantEqual(c, "what is left", c.stackObjects(), []string{"service s_app", "network s_default"})

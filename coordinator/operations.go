@@ -59,8 +59,8 @@ func (c *Coordinator) Activate(ctx context.Context, node string) error {
 }
 
 // Adopt makes node the home of a service's volumes, and of every service that
-// shares one, and returns their names. Swarm then starts them there. Unless
-// force is set, it refuses a node whose agent does not see the volumes.
+// shares one, and returns their names. It waits until they run there. It refuses a node
+// that they cannot run on and, unless force is set, one that is not known to have the volumes.
 func (c *Coordinator) Adopt(ctx context.Context, service, node string, force bool) (adopted []string, err error) {
 	return c.executor.Adopt(ctx, service, node, force)
 }
@@ -106,13 +106,13 @@ func (c *Cluster) CheckStacks(stacks []string) error {
 
 // Observe reads the cluster. It writes nothing.
 func (c *Coordinator) Observe(ctx context.Context) (Cluster, error) {
-	cluster, err := c.executor.Observe(ctx)
+	cluster, err := c.executor.ObserveMounts(ctx)
 	return Cluster(cluster), err
 }
 
 // Data lists the services that have local data or a home, in name order, and any warnings.
 func (c *Coordinator) Data(ctx context.Context) ([]Data, []string, error) {
-	cluster, err := c.executor.Observe(ctx)
+	cluster, err := c.executor.ObserveMounts(ctx)
 	return cluster.Data(), cluster.Warnings, err
 }
 

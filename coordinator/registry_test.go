@@ -101,7 +101,7 @@ func TestAPrivateRegistry(t *testing.T) {
 		accept("second")
 		c.wantKept("s_app", 1, func() {
 			result := c.run(version("app:2", "second"))
-			wantEqual(c, "the review", fmt.Sprint(result.Review.Services), "map[s_app:{[registry login] 0}]")
+			wantEqual(c, "the review", fmt.Sprint(result.Review.Services), "map[s_app:{[registry login] 0 0}]")
 			if strings.Contains(describe(result), "second") || c.countNotices(0, "second") > 0 {
 				c.t.Error("the password shows")
 			}

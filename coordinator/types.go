@@ -61,4 +61,5 @@ const (
 	DataHeld   = observe.DataHeld
 	DataKept   = observe.DataKept
 	DataUnheld = observe.DataUnheld
+	DataAway   = observe.DataAway
 )

@@ -28,6 +28,15 @@ groups:
         for: 10m
         annotations:
           summary: Replicas of {{ $labels.service }} wait for a node. Run swarmplace explain {{ $labels.service }}.
+      - alert: SwarmplaceHoldErased
+        expr: max by (service) (swarmplace_service_unheld) == 1
+        for: 2m
+        annotations:
+          summary: A failover would start {{ $labels.service }} without its data. Run swarmplace doctor.
+      - alert: SwarmplaceAwayFromData
+        expr: max by (service) (swarmplace_service_away_from_data) == 1
+        annotations:
+          summary: Service {{ $labels.service }} runs on another copy of its data. Run swarmplace doctor.
       - alert: SwarmplaceMovesFail
         expr: sum(increase(swarmplace_moves_total{outcome="failed"}[1h])) > 0
         annotations:

@@ -16,6 +16,9 @@ version: 1
 #moves-per-hour: 6
 #quiet-hours: 08:00-18:00
 
+# Hold a service to its data again when a plain `docker stack deploy` has erased the hold.
+#restore-holds: true
+
 # The dashboard, /metrics and /healthz. Any address but loopback needs a password.
 #listen: 127.0.0.1:7948
 #password-file: /etc/swarmplace/password

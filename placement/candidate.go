@@ -137,6 +137,9 @@ func (m *mover) excessWith(group []*occupant, n int) (excess float64, fits bool)
 		}
 	}
 	excess = -node.Ceiling
+	if slices.ContainsFunc(group, func(o *occupant) bool { return m.lacksDiskFor(o.seat, n) }) {
+		excess = 1
+	}
 	for r, amount := range needs {
 		isStorage := r == board.Memory || r == board.Disk
 		now := node.Share(r, node.Now[r]+amount)

@@ -37,11 +37,11 @@ func TestHomes(t *testing.T) {
 		"the record outranks stray copies": {func(s *placement.Snapshot) {
 			s.Nodes[0].Volumes, s.Homes = []string{"v"}, []placement.Home{{Service: "renamed", Node: "small-2", Volumes: []string{"v"}}}
 		}, []placement.Service{storing("a", 1, "v")}, "small-2"},
-		"sharers follow, at any count": {
+		"sharers of at most one replica follow": {
 			func(s *placement.Snapshot) {
 				s.Services = []placement.Service{runningOn(storing("z", 1, "v"), "small-1")}
 			},
-			[]placement.Service{storing("a", 1, "w"), storing("b", 3, "v"), storing("c", 0, "v", "w")}, "small-1,small-1,small-1",
+			[]placement.Service{storing("a", 1, "w"), storing("b", 3, "v"), storing("c", 0, "v", "w")}, "small-1,,small-1",
 		},
 		"a sharer that is not running yet has a say": {func(*placement.Snapshot) {}, []placement.Service{storing("a", 1, "v"), tied}, "small-2,small-2"},
 		"a scale-down to one": {

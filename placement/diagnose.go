@@ -171,7 +171,7 @@ func (d *doctor) shrinkings(i int) []Remedy {
 	var remedies []Remedy
 	try := func(remedy Remedy, step int64, set func(*Service, int64)) {
 		to, ok := largest(remedy.From, step, func(amount int64) bool { return d.fitsIf(i, func(s *Service) { set(s, amount) }) })
-		if remedy.Service, remedy.To = service.Name, to; ok {
+		if remedy.Service, remedy.To = service.Name, to; ok && (to > 0 || remedy.Kind != RemedyReplicas) {
 			remedies = append(remedies, remedy)
 		}
 	}
@@ -214,6 +214,9 @@ func (d *doctor) loosenings(i int) []Remedy {
 		try("the host-mode ports", func(s *Service) { s.HostPorts = nil })
 	}
 	if service.KeepsData() && d.fitsIf(i, func(s *Service) { s.Data = DataDisposable }) {
+		if len(service.Binds) > 0 {
+			remedies = append(remedies, Remedy{Kind: RemedyShared, Service: service.Name})
+		}
 		remedies = append(remedies, Remedy{Kind: RemedyDisposable, Service: service.Name})
 	}
 	if len(service.LocalNetworks) > 0 && d.fitsIf(i, func(s *Service) { s.Independent = true }) {

@@ -39,6 +39,7 @@ const (
 	RemedyStopFirst   RemedyKind = "stop-first"
 	RemedyAddNode     RemedyKind = "add-node"
 	RemedyDisposable  RemedyKind = "disposable"
+	RemedyShared      RemedyKind = "shared"
 	RemedyIndependent RemedyKind = "independent"
 	RemedyActivate    RemedyKind = "activate"
 )
@@ -53,6 +54,8 @@ func (r Remedy) size() float64 {
 		return 0.2
 	case RemedyRule:
 		return 0.75
+	case RemedyShared:
+		return 0.8
 	case RemedyDisposable:
 		return 0.9
 	}
@@ -78,6 +81,8 @@ func (r Remedy) String() string {
 		return "add a node that can run " + r.Service
 	case RemedyDisposable:
 		return "if its data may be lost, label " + r.Service + " with swarmplace.data: disposable"
+	case RemedyShared:
+		return "if its host paths are the same on every node, label " + r.Service + " with swarmplace.data: shared"
 	case RemedyIndependent:
 		return "if it need not reach the others by name, label " + r.Service + " with swarmplace.network: independent"
 	case RemedyActivate:

@@ -198,12 +198,12 @@ func (n *Node) hasPlugin(wanted Plugin) bool {
 }
 
 // spreadLevels divides the nodes as Swarm's spread preferences do. Like Swarm,
-// it passes over a preference that names no label.
-func (e *eligibility) spreadLevels(preferences []string) []board.Level {
-	if len(preferences) == 0 {
+// it passes over a preference that names no label. With byNode, each node is a group of the last level.
+func (e *eligibility) spreadLevels(preferences []string, byNode bool) []board.Level {
+	if len(preferences) == 0 && !byNode {
 		return nil
 	}
-	key := strings.Join(preferences, "\x00")
+	key := strconv.FormatBool(byNode) + strings.Join(preferences, "\x00")
 	levels, known := e.bySpread[key]
 	if known {
 		return levels
@@ -224,6 +224,13 @@ func (e *eligibility) spreadLevels(preferences []string) []board.Level {
 			groupOf[n] = groups[paths[n]]
 		}
 		levels = append(levels, board.Level{GroupOf: groupOf, Groups: len(groups)})
+	}
+	if byNode {
+		groupOf := make([]int32, len(e.nodes))
+		for n := range groupOf {
+			groupOf[n] = int32(n)
+		}
+		levels = append(levels, board.Level{GroupOf: groupOf, Groups: len(groupOf)})
 	}
 	e.bySpread[key] = levels
 	return levels

@@ -62,7 +62,7 @@ func (p *problem) findHomes(recorded []Home) error {
 			users = append(users, e)
 		}
 	}
-	// A volume of a one-replica service is one copy, so whoever else mounts it needs that node too.
+	// A volume of a one-replica service is one copy, so a service that is already held to that copy stays so as it grows.
 	single, whereIs := map[string]bool{}, map[string]string{}
 	for _, home := range recorded {
 		for _, volume := range home.Volumes {
@@ -82,12 +82,14 @@ func (p *problem) findHomes(recorded []Home) error {
 			e.claimVolumes(whereIs)
 			continue
 		}
-		if e.held = !scattered && slices.ContainsFunc(service.Volumes, func(v string) bool { return single[v] }); !e.held {
+		i := slices.IndexFunc(recorded, func(h Home) bool {
+			return h.Service == service.Name && (len(h.Volumes) == 0 || sharesVolume(h.Volumes, service.Volumes))
+		})
+		staysHeld := i >= 0 && slices.ContainsFunc(service.Volumes, func(v string) bool { return single[v] })
+		if e.held = !scattered && (service.Replicas <= 1 || staysHeld); !e.held {
 			continue
 		}
-		if i := slices.IndexFunc(recorded, func(h Home) bool {
-			return h.Service == service.Name && (len(h.Volumes) == 0 || sharesVolume(h.Volumes, service.Volumes))
-		}); i >= 0 {
+		if i >= 0 {
 			e.home = recorded[i].Node
 		}
 		if here := soleNode(e.running); here != "" && sharesVolume(e.running.Volumes, service.Volumes) {
@@ -125,21 +127,28 @@ func (e *entry) claimVolumes(whereIs map[string]string) {
 
 // locateVolumes returns the one node that has the service's data, or nothing if there is none yet.
 func (p *problem) locateVolumes(service *Service, whereIs map[string]string, users []*entry) (string, error) {
+	// A copy that only another service may reach is that service's own.
+	isOthers := func(node string) bool {
+		return !p.allows(service, node) && slices.ContainsFunc(users, func(e *entry) bool {
+			return sharesVolume(e.service().Volumes, service.Volumes) && p.allows(e.service(), node)
+		})
+	}
 	nodes := map[string]bool{}
 	for _, volume := range service.Volumes {
-		if node := whereIs[volume]; node != "" {
+		if node := whereIs[volume]; node != "" && !isOthers(node) {
 			nodes[node] = true
 		}
 	}
 	if len(nodes) == 0 {
-		// Copies that a running service keeps on several nodes are no mystery.
+		// Copies that a service keeps on several nodes are no mystery.
 		if slices.ContainsFunc(users, func(e *entry) bool {
-			return e.running != nil && len(e.running.Running) > 0 && sharesVolume(e.running.Volumes, service.Volumes)
+			isSpread := !e.held && e.service().Replicas > 1
+			return (isSpread || e.running != nil && len(e.running.Running) > 0) && sharesVolume(e.service().Volumes, service.Volumes)
 		}) || p.globalMounts(service.Volumes) {
 			return "", nil
 		}
 		for _, node := range p.nodes {
-			if sharesVolume(service.Volumes, node.Volumes) {
+			if node.hasVolume(service.Volumes) && !isOthers(node.Name) {
 				nodes[node.Name] = true
 			}
 		}
@@ -148,11 +157,20 @@ func (p *problem) locateVolumes(service *Service, whereIs map[string]string, use
 		return "", p.checkUnseenVolumes(service)
 	}
 	names := slices.Sorted(maps.Keys(nodes))
+	if allowed := slices.DeleteFunc(slices.Clone(names), func(node string) bool { return !p.allows(service, node) }); len(allowed) > 0 {
+		names = allowed
+	}
 	if len(names) > 1 {
 		return "", fmt.Errorf("service %s: each of the nodes %s has a copy of %s, and nothing shows which holds the real data; settle it with `swarmplace data adopt %[1]s NODE`",
 			service.Name, strings.Join(names, ", "), strings.Join(service.Volumes, " or "))
 	}
 	return strings.Join(names, ""), nil
+}
+
+// allows reports whether a service's constraints admit the named node, whether or not that is up.
+func (p *problem) allows(service *Service, node string) bool {
+	n, exists := p.nodeIndex[node]
+	return exists && len(p.rules.constraintRejections(service, n)) == 0
 }
 
 // checkUnseenVolumes refuses to start a service empty while a node is about to say whether it has the data.
@@ -191,7 +209,7 @@ func (p *problem) describeHomes() {
 		case e.home != "":
 			s.Eligible = s.Eligible.Intersect(board.NewNodeSet(len(p.nodes), func(n int) bool { return p.nodes[n].Name == e.home }))
 		default:
-			holders := board.NewNodeSet(len(p.nodes), func(n int) bool { return sharesVolume(e.wanted.Volumes, p.nodes[n].Volumes) })
+			holders := board.NewNodeSet(len(p.nodes), func(n int) bool { return p.nodes[n].hasVolume(e.wanted.Volumes) })
 			if len(holders.Nodes()) > 0 {
 				p.rulesOf(i).Prefer = append(p.rulesOf(i).Prefer, holders)
 			}
@@ -205,6 +223,8 @@ func (p *problem) describeHomes() {
 			a, b := p.entries[i].wanted, p.entries[j].wanted
 			switch {
 			case i == j || !sharesVolume(a.Volumes, b.Volumes):
+			case !slices.ContainsFunc(p.nodes, func(node *Node) bool { return p.allows(a, node.Name) && p.allows(b, node.Name) }):
+				// Their constraints give each a copy of its own.
 			case b.Replicas == 0: // it will need the node later
 				p.board.Services[i].Eligible = p.board.Services[i].Eligible.Intersect(p.board.Services[j].Eligible)
 			case b.Replicas == 1 && a.Replicas > 0:
@@ -232,13 +252,58 @@ func (p *problem) settleHomes() {
 	for _, i := range idle {
 		e := &p.entries[i]
 		for _, volume := range e.wanted.Volumes {
-			e.home = cmp.Or(e.home, whereIs[volume])
+			if p.allows(e.wanted, whereIs[volume]) {
+				e.home = cmp.Or(e.home, whereIs[volume])
+			}
 		}
 		if n := p.bestNode(i, func(int) bool { return true }); e.home == "" && n != board.Nowhere {
 			e.home = p.nodes[n].Name
 		}
 		e.claimVolumes(whereIs)
 	}
+}
+
+// tyingVolume returns a volume that two held services share, if there is one.
+func tyingVolume(a, b *entry) string {
+	if a.held && b.held {
+		return firstShared(a.service(), b.service())
+	}
+	return ""
+}
+
+func firstShared(a, b *Service) string {
+	if i := slices.IndexFunc(a.homeVolumes(), func(volume string) bool { return slices.Contains(b.homeVolumes(), volume) }); i >= 0 {
+		return a.Volumes[i]
+	}
+	return ""
+}
+
+// tieWarnings names each wanted service's first tie to another by a volume.
+func (p *problem) tieWarnings() (warnings []Warning) {
+	users := map[string][]*entry{}
+	for i := range p.entries {
+		e := &p.entries[i]
+		if e.removed {
+			continue
+		}
+		for _, volume := range e.service().homeVolumes() {
+			k := slices.IndexFunc(users[volume], func(other *entry) bool {
+				isTied := e.held && other.held && e.home == other.home
+				return (isTied || e.held != other.held) && (e.wanted != nil || other.wanted != nil)
+			})
+			if users[volume] = append(users[volume], e); k < 0 {
+				continue
+			}
+			first, second, kind := users[volume][k], e, WarnTied
+			if !first.held || !second.held {
+				if kind = WarnOwnCopies; second.held {
+					first, second = second, first
+				}
+			}
+			warnings = append(warnings, Warning{Kind: kind, Service: first.service().Name, Other: second.service().Name, Detail: volume})
+		}
+	}
+	return warnings
 }
 
 // bestNode returns the allowed node with the highest score for one more replica of service i.

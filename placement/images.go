@@ -38,3 +38,28 @@ func ImageKey(image string) string {
 	image = strings.TrimPrefix(strings.TrimPrefix(image, "docker.io/"), "library/")
 	return strings.TrimSuffix(image, ":latest")
 }
+
+// lacksDiskFor reports whether node n would fill its disk by pulling the image of s.
+func (p *problem) lacksDiskFor(s *board.Service, n int) bool {
+	return s.ImageBytes > p.board.Nodes[n].Stock[board.FreeDisk] && s.ImageBytes > 0 && s.On(n) == 0 && (s.HasImage == nil || !s.HasImage.Has(n))
+}
+
+// avoidFullDisks leaves such nodes for when nothing else fits. They are not ruled out, since a node may have most of the image's layers.
+func (p *problem) avoidFullDisks(s *board.Service) {
+	if s.ImageBytes == 0 {
+		return
+	}
+	full, reach := board.NewNodeSet(len(p.nodes), func(n int) bool { return p.lacksDiskFor(s, n) }), s.Reach
+	if len(full.Nodes()) == 0 {
+		return
+	}
+	s.Reach = func(n int) int {
+		switch {
+		case full.Has(n):
+			return 0
+		case reach == nil:
+			return len(s.At)
+		}
+		return reach(n)
+	}
+}

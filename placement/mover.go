@@ -152,19 +152,6 @@ func (m *mover) undoTo(count int) {
 	m.steps, m.made = m.steps[:count], m.made[:count]
 }
 
-// stuckOn lists the services on node n that cannot leave it. With orNoRoom, those that merely found no node count too.
-func (m *mover) stuckOn(n int, orNoRoom bool) []Stuck {
-	var stuck []Stuck
-	for _, o := range m.on[n] {
-		entry := Stuck{Service: o.service.Name, Node: m.nodes[n].Name, Obstacle: cmp.Or(o.obstacle, ObstacleNoRoom)}
-		if o.obstacle != obstacleGlobal && (orNoRoom || o.obstacle != "") && !slices.Contains(stuck, entry) {
-			stuck = append(stuck, entry)
-		}
-	}
-	slices.SortFunc(stuck, func(a, b Stuck) int { return cmp.Compare(a.Service, b.Service) })
-	return stuck
-}
-
 // result reads the plan off the board.
 func (m *mover) result() MovePlan {
 	plan := MovePlan{Plan: Plan{Strategy: m.options.Strategy}, Steps: m.steps}

@@ -1,6 +1,9 @@
 package placement
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+)
 
 // MoveRequest bounds a rebalance or a drain. The zero value gives the defaults.
 type MoveRequest struct {
@@ -82,11 +85,16 @@ const (
 type Stuck struct {
 	Service, Node string
 	Obstacle      Obstacle
+	// Reason, if set, names the rule that decides.
+	Reason string
 }
 
 // String gives it as a sentence.
 func (s Stuck) String() string {
-	return fmt.Sprintf("%s cannot leave %s: %s", s.Service, s.Node, obstaclePhrases[s.Obstacle])
+	if s.Obstacle == ObstacleData {
+		s.Reason = obstaclePhrases[s.Obstacle] + " (" + liftsTheHold + ")"
+	}
+	return fmt.Sprintf("%s cannot leave %s: %s", s.Service, s.Node, cmp.Or(s.Reason, obstaclePhrases[s.Obstacle]))
 }
 
 // Obstacle is what keeps a replica where it is.
@@ -109,7 +117,8 @@ var obstaclePhrases = map[Obstacle]string{
 	ObstacleOneShot:   "it is a job or a one-shot task, which a move would rerun or lose",
 	ObstacleUpdating:  "it is being updated",
 	ObstacleGap:       `clients would notice the move, and it is not labelled swarmplace.movable: "true"`,
-	ObstacleNoRoom:    "no other measured node has room for it, meets its rules and holds under half of its replicas",
+	ObstacleNoRoom:    "no move is open to it",
+	obstacleGlobal:    "it is a global service",
 }
 
 // obstacle returns what keeps every replica of a running service where it is, if anything does.

@@ -60,8 +60,9 @@ type Node struct {
 	RemoteVolumes []string
 	// VolumesUnknown says that the node reports, but that Volumes may be incomplete.
 	VolumesUnknown bool
-	// MissingPaths lists the sources of bind mounts that are known not to exist here.
-	MissingPaths []string
+	// MissingPaths lists the sources of bind mounts that are known not to exist here, and
+	// RemotePaths those that are known to be on a network file system.
+	MissingPaths, RemotePaths []string
 }
 
 // Role returns "manager" or "worker".

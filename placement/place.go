@@ -48,7 +48,7 @@ func (p *problem) plan(request Request) Plan {
 		}
 		moves := p.moves(e, s)
 		service := ServicePlan{
-			Stalls: e.stalls, Shuffles: e.shuffles, Home: e.home, Network: e.network,
+			Stalls: e.stalls, Shuffles: e.shuffles, Home: e.home, Slots: e.slots, Network: e.network,
 			Name: e.wanted.Name, Action: e.action(len(moves)), Strategy: p.strategyOf(e), Demand: e.demand,
 			Nodes: p.nodeCounts(s, storage[:0]), Refused: p.refused(i), Unplaced: len(s.At) - s.Seated() + e.stranded,
 		}
@@ -63,10 +63,10 @@ func (p *problem) plan(request Request) Plan {
 		}
 		plan.Services = append(plan.Services, service)
 		plan.Moves = append(plan.Moves, moves...)
-		plan.Warnings = append(plan.Warnings, serviceWarnings(e, s, &service)...)
+		plan.Warnings = append(plan.Warnings, p.serviceWarnings(e, s, &service)...)
 	}
 	plan.Moves = append(plan.Moves, p.surgeMoves...)
-	plan.Warnings = slices.Concat(plan.Warnings, p.warnings, p.ruleWarnings(func(e *entry) bool { return e.wanted != nil }), p.nodeWarnings(received))
+	plan.Warnings = slices.Concat(plan.Warnings, p.warnings, p.tieWarnings(), p.ruleWarnings(func(e *entry) bool { return e.wanted != nil }), p.nodeWarnings(received))
 	plan.EmptyNodes = p.emptyNodes()
 	return plan
 }
@@ -98,7 +98,15 @@ func (e *entry) action(moves int) Action {
 func (p *problem) refused(i int) bool {
 	e, s := &p.entries[i], &p.board.Services[i]
 	unplaced := len(s.At) - s.Seated() + e.stranded
-	return e.stalls || unplaced > 0 && e.deployed() && (unplaced > p.stuckBefore(i) || s.Seated() < s.Pinned+len(e.vacated))
+	return e.stalls || unplaced > 0 && e.deployed() && (unplaced > p.mayWait(i) || s.Seated() < s.Pinned+len(e.vacated))
+}
+
+// mayWait returns how many replicas of a service may be left without a node. A job's tasks can take turns, so it needs room for one.
+func (p *problem) mayWait(i int) int {
+	if service := p.entries[i].service(); service.Mode == ReplicatedJob {
+		return service.Replicas - 1
+	}
+	return p.stuckBefore(i)
 }
 
 // stuckBefore returns how many replicas of a service had no node before the request.
@@ -159,16 +167,34 @@ func (p *problem) moves(e *entry, s *board.Service) []Move {
 	return moves
 }
 
-func serviceWarnings(e *entry, s *board.Service, plan *ServicePlan) []Warning {
-	switch {
-	case plan.Unplaced > 0 && !plan.Refused:
-		return []Warning{{Kind: WarnStuck, Service: plan.Name}}
-	case e.wanted.Mode.IsGlobal() && e.deployed() && len(s.Eligible.Nodes()) == 0:
-		return []Warning{{Kind: WarnNowhere, Service: plan.Name}}
-	case len(plan.Nodes) == 1 && s.Seated() > 1 && s.Seated() > s.Pinned && len(s.Eligible.Nodes()) > 1 && !e.held && e.network == "":
-		return []Warning{{Kind: WarnOneNode, Service: plan.Name, Node: plan.Nodes[0].Node}}
+func (p *problem) serviceWarnings(e *entry, s *board.Service, plan *ServicePlan) (warnings []Warning) {
+	warn := func(kind WarningKind, node string) {
+		warnings = append(warnings, Warning{Kind: kind, Service: plan.Name, Node: node})
 	}
-	return nil
+	switch {
+	case plan.Unplaced > 0 && !plan.Refused && e.wanted.Mode == ReplicatedJob:
+		warn(WarnTakesTurns, "")
+	case plan.Unplaced > 0 && !plan.Refused:
+		warn(WarnStuck, "")
+	case e.wanted.Mode.IsGlobal() && e.deployed() && len(s.Eligible.Nodes()) == 0:
+		warn(WarnNowhere, "")
+	case len(plan.Nodes) == 1 && s.Seated() > 1 && s.Seated() > s.Pinned && len(s.Eligible.Nodes()) > 1 && !e.held && e.network == "":
+		warn(WarnOneNode, plan.Nodes[0].Node)
+	}
+	if !e.deployed() {
+		return warnings
+	}
+	if k := slices.IndexFunc(plan.Nodes, func(count NodeCount) bool { return count.Replicas > 1 }); k >= 0 && e.wanted.Collides && e.wanted.Data != DataShared {
+		warn(WarnCollides, plan.Nodes[k].Node)
+	}
+	// Swarm takes no notice of zones when it removes replicas, and the plan cannot always choose them.
+	if len(e.wanted.Spread) > 0 && len(s.Spread) > 0 && e.running != nil && len(e.running.Running) > s.Seated() {
+		isCrowded := slices.ContainsFunc(s.At, func(n int32) bool { return n != board.Nowhere && s.InGroup(0, int(n)) > 1 })
+		if k := slices.IndexFunc(e.running.Running, func(r Replica) bool { return s.InGroup(0, p.nodeIndex[r.Node]) == 0 }); k >= 0 && isCrowded {
+			warn(WarnZoneEmptied, e.running.Running[k].Node)
+		}
+	}
+	return warnings
 }
 
 func (p *problem) nodeWarnings(received []bool) []Warning {

@@ -55,6 +55,8 @@ type ServicePlan struct {
 	Shuffles bool
 	// Home is the node that the service is held to, because its volumes are there.
 	Home string
+	// Slots gives the node of each new replica that has a volume of its own there, by slot number.
+	Slots map[int]string
 	// Network is a local network for whose sake the service is kept on one node with others.
 	Network string
 	// Demand is the expected use per replica.

@@ -43,6 +43,8 @@ type entry struct {
 	// held says that the service belongs on one node, which is home once that is known.
 	held bool
 	home string
+	// slots is that of [ServicePlan].
+	slots map[int]string
 	// network is that of [ServicePlan], and anchor the service that the others on it follow.
 	network string
 	anchor  int32
@@ -170,7 +172,7 @@ func (p *problem) describeServices() error {
 		s.Reserved = [2]int64{service.Reserved.NanoCPUs, service.Reserved.MemoryBytes}
 		s.Limit = [2]int64{service.Limit.NanoCPUs, service.Limit.MemoryBytes}
 		s.MaxPerNode = service.MaxPerNode
-		s.Spread = p.rules.spreadLevels(service.Spread)
+		s.Spread = p.rules.spreadLevels(service.Spread, service.Collides)
 		var err error
 		if s.Eligible, err = p.rules.eligible(service); err != nil {
 			return err
@@ -210,7 +212,7 @@ func (p *problem) describeNodes() {
 	for n, node := range p.nodes {
 		b := &p.board.Nodes[n]
 		b.SetCapacity(node.Capacity.vector())
-		b.Ceiling = p.options.ceilingPercent(node) / 100
+		b.Ceiling, b.Manager = p.options.ceilingPercent(node)/100, node.Manager
 		b.Stock = levels[n*stocks : (n+1)*stocks]
 		p.stocks.fill(b.Stock, node)
 		b.IdleWatts = node.number(idleWattsLabel)

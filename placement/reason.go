@@ -48,6 +48,8 @@ type Rejection struct {
 	Resource   Resource
 }
 
+const liftsTheHold = "the label `swarmplace.data: shared` lifts that for a path that is the same on every node, and `disposable` for data that may be lost"
+
 // String gives the rejection as a phrase about the node.
 func (r Rejection) String() string {
 	switch r.Rule {
@@ -69,17 +71,23 @@ func (r Rejection) String() string {
 	case RuleFree:
 		return r.shortfall("needs", "free", r.Resource.Format)
 	case RuleGeneric:
+		if r.Found != "" {
+			return fmt.Sprintf("has no %s, but has %s; ask for that kind under deploy.resources.reservations.generic_resources", r.Subject, r.Found)
+		}
 		return r.shortfall("reserves", "unreserved", func(n int64) string { return strconv.FormatInt(n, 10) })
 	case RuleAttribute:
 		return fmt.Sprintf("%s level is %d, and %d is required", r.Subject, r.Have, r.Need)
 	case RuleWith:
+		if r.Found != "" {
+			return fmt.Sprintf("shares the volume %s with %s, which is not here (%s)", r.Found, r.Subject, liftsTheHold)
+		}
 		return "must be with " + r.Subject + ", which is not here"
 	case RuleNetwork:
 		return fmt.Sprintf("must be on one host with %s, since the network %s does not span hosts", r.Found, r.Subject)
 	case RuleApart:
 		return "must be apart from " + r.Subject + ", which is here"
 	case RuleData:
-		return "its data is on " + r.Subject + " (see `swarmplace data`, and the label swarmplace.data)"
+		return "its data is on " + r.Subject + " (" + liftsTheHold + ")"
 	case RuleUnmovable:
 		return "it is labelled as not movable"
 	case RuleBind:
@@ -152,6 +160,8 @@ type Warning struct {
 	Node    string
 	// Other is the other service in a rule, or a preference.
 	Other string
+	// Detail is the shared volume for WarnTied and WarnOwnCopies, and any known reason for WarnUnrelieved.
+	Detail string
 	// Resource and Percent give the load, for WarnOverCeiling and WarnUnrelieved.
 	Resource Resource
 	Percent  float64
@@ -180,6 +190,18 @@ const (
 	WarnAwayFromHome WarningKind = "away-from-home"
 	// WarnUnseenVolumes: a service gets new volumes, though nodes without a fresh sample may hold old ones.
 	WarnUnseenVolumes WarningKind = "unseen-volumes"
+	// WarnTied: two services are held to one node, since they share a volume.
+	WarnTied WarningKind = "tied"
+	// WarnOwnCopies: a held service shares a volume with one that has a copy of it on each of its nodes.
+	WarnOwnCopies WarningKind = "own-copies"
+	// WarnSlotVolume: the volume of a new replica's slot is on several nodes, or on one that cannot take the replica.
+	WarnSlotVolume WarningKind = "slot-volume"
+	// WarnCollides: replicas that share a volume, a path or the host's ports also share a node.
+	WarnCollides WarningKind = "collides"
+	// WarnZoneEmptied: a scale-down leaves a group of a spread preference empty.
+	WarnZoneEmptied WarningKind = "zone-emptied"
+	// WarnTakesTurns: there is room for only some of a job's tasks at a time.
+	WarnTakesTurns WarningKind = "takes-turns"
 	// WarnUnknownPeer: a rule names a service that does not exist yet.
 	WarnUnknownPeer WarningKind = "unknown-peer"
 	// WarnNotWith, WarnNotApart and WarnNotPreferred: a preference is not met,
@@ -195,7 +217,20 @@ func (w Warning) String() string {
 	case WarnOverCeiling:
 		return fmt.Sprintf("%s is expected at %.0f%% %s, over the ceiling", w.Node, w.Percent, w.Resource)
 	case WarnUnrelieved:
-		return fmt.Sprintf("%s stays at %.0f%% %s, over the ceiling", w.Node, w.Percent, w.Resource)
+		return strings.TrimSuffix(fmt.Sprintf("%s stays at %.0f%% %s, over the ceiling: %s", w.Node, w.Percent, w.Resource, w.Detail), ": ")
+	case WarnTied:
+		return fmt.Sprintf("%s and %s are held to one node, since they share the volume %s; %s", w.Service, w.Other, w.Detail, liftsTheHold)
+	case WarnOwnCopies:
+		return fmt.Sprintf("%s is held to one node's copy of the volume %s, while %s uses a copy on each of its nodes; %s", w.Service, w.Detail, w.Other, liftsTheHold)
+	case WarnSlotVolume:
+		return fmt.Sprintf("a replica of %s may start without its data: its volume %s is on %s, and it needs one such node that can take it", w.Service, w.Other, w.Node)
+	case WarnCollides:
+		return fmt.Sprintf("replicas of %s share %s, and there the same writable volume or path, or the host's ports; "+
+			"if they must not, set max_replicas_per_node: 1", w.Service, w.Node)
+	case WarnZoneEmptied:
+		return fmt.Sprintf("%s is left with no replica in the spread group of %s; `swarmplace rebalance` mends that where they can move", w.Service, w.Node)
+	case WarnTakesTurns:
+		return "there is not room for all the tasks of " + w.Service + " at once, so they take turns: Swarm starts one when another ends"
 	case WarnPassedOver:
 		return w.Node + " has no fresh sample, so nothing moves from or to it"
 	case WarnStaleNode:
@@ -205,7 +240,7 @@ func (w Warning) String() string {
 	case WarnStuck:
 		return w.Service + " already had replicas without a node, and still has"
 	case WarnAwayFromHome:
-		return fmt.Sprintf("%s runs on %s and is now held there, but its data was on %s; if that copy is the real one, run `swarmplace data adopt %[1]s %[3]s`", w.Service, w.Node, w.Other)
+		return fmt.Sprintf("%s runs on %s, but the home of its data is %s; name the real copy with `swarmplace data adopt %[1]s NODE`", w.Service, w.Node, w.Other)
 	case WarnUnseenVolumes:
 		return fmt.Sprintf("no volume of %s was found, but nodes with no fresh sample (%s) were not searched; "+
 			"if one has its data, run `swarmplace data adopt %[1]s NODE`", w.Service, w.Node)

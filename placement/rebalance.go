@@ -46,7 +46,9 @@ func Rebalance(ctx context.Context, snapshot Snapshot, request MoveRequest, opti
 	for n, node := range m.nodes {
 		if r := m.fullest(n, everyResource...); m.canLeave(n) && m.isOverloaded(n, r) {
 			percent := 100 * (m.excess(n, r) + m.board.Nodes[n].Ceiling)
-			plan.Warnings = append(plan.Warnings, Warning{Kind: WarnUnrelieved, Node: node.Name, Resource: Resource(r), Percent: percent})
+			warning := Warning{Kind: WarnUnrelieved, Node: node.Name, Resource: Resource(r), Percent: percent}
+			warning.Service, warning.Detail = m.whyUnrelieved(n, r)
+			plan.Warnings = append(plan.Warnings, warning)
 			plan.Stuck = append(plan.Stuck, m.stuckOn(n, false)...)
 		} else if node.Stale && node.takesTasks() {
 			plan.Warnings = append(plan.Warnings, Warning{Kind: WarnPassedOver, Node: node.Name})

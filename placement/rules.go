@@ -210,7 +210,7 @@ func (p *problem) ruleRejections(i, n int) []Rejection {
 		case e.network != "" && e.anchor == a:
 			rejections = append(rejections, Rejection{Rule: RuleNetwork, Subject: e.network, Found: p.nameOf(a)})
 		default:
-			rejections = append(rejections, Rejection{Rule: RuleWith, Subject: p.nameOf(a)})
+			rejections = append(rejections, Rejection{Rule: RuleWith, Subject: p.nameOf(a), Found: tyingVolume(e, &p.entries[a])})
 		}
 	}
 	if s.WouldSplit(n) {

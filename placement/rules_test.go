@@ -161,7 +161,7 @@ func TestDiagnosis(t *testing.T) {
 		},
 		{
 			diagnose(placement.Options{}, cluster(machine("a", 2, gib), drained), apart(reserving("x", 1, 0), "y"), reserving("y", 1, 0)),
-			"{true [x y] [make the node c ready and active drop the rule to be apart from y from x lower the replicas of x from 1 to 0]}",
+			"{true [x y] [make the node c ready and active drop the rule to be apart from y from x]}",
 		},
 		{
 			diagnose(placement.Options{Strategy: "spread"}, two, reserving("a", 2, 1), reserving("b", 1, 2)),

@@ -34,10 +34,15 @@ func (p *problem) seatRunning() {
 		if !e.deployed() || p.tether(i, staying) || len(e.vacated) > 0 && (e.wanted.KeepsData() || e.wanted.Movable == NeverMove) {
 			e.stranded, missing = missing, 0
 		}
-		p.pin(s, staying[i], missing)
-		s.Excused = max(0, min(p.stuckBefore(i), missing-len(e.vacated)))
+		ownSlots := p.seatSlots(i, staying[i], missing)
+		missing -= len(ownSlots)
+		p.pin(s, append(staying[i], ownSlots...), missing)
+		s.Excused = max(0, min(p.mayWait(i), missing-len(e.vacated)))
 		if !p.plain && missing > 0 && len(staying[i]) > 0 && e.wanted.Change != Replaced {
 			s.Reach = p.reach(s)
+		}
+		if missing > 0 {
+			p.avoidFullDisks(s)
 		}
 	}
 }

@@ -32,13 +32,19 @@ type Service struct {
 	Platforms []Platform
 	HostPorts []HostPort
 	Plugins   []Plugin
-	// Volumes names the local volumes that the service mounts.
-	Volumes []string
+	// Volumes names the local volumes that all the service's replicas mount, and SlotVolumes those with
+	// {{.Task.Slot}} in their name. Both may have {{.Node.ID}} or {{.Node.Hostname}} in it.
+	Volumes, SlotVolumes []string
+	// Collides says that two replicas on one node would share a writable volume or path, or the host's ports.
+	// They are spread by count, as Swarm would spread them.
+	Collides bool
 	// LocalData says that it has other data on its node: an anonymous volume, or a writable bind mount.
 	LocalData bool
 	// Binds lists the host paths that a node must have.
 	Binds []string
-	Data  DataPolicy
+	// DataPaths lists those of Binds that hold the service's data, if it has no other. The planner does not read it.
+	DataPaths []string
+	Data      DataPolicy
 	// Movable overrides the judgement of whether a replica may change node.
 	Movable Movability
 	// StartFirst says that an update starts each new task before it stops the old.
@@ -48,6 +54,8 @@ type Service struct {
 	OneShot, Updating bool
 	// UsesSlot says that replicas differ by their slot number, through {{.Task.Slot}}.
 	UsesSlot bool
+	// NoWait says that a deploy does not wait for it to run. The planner does not read it.
+	NoWait bool
 
 	// Require gives the lowest level that a node must have of each attribute.
 	// A node's level is its label "swarmplace.attribute.NAME", or 0.

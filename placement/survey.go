@@ -17,6 +17,8 @@ type NodeStatus struct {
 	HeadroomPercent float64
 	CeilingPercent  float64
 	Tasks           int
+	// Reserved is the CPU and memory that the tasks there have reserved.
+	Reserved Resources
 }
 
 // Survey returns the status of every node, in name order.
@@ -33,6 +35,9 @@ func Survey(snapshot Snapshot, options Options) ([]NodeStatus, error) {
 			Node: p.nodes[n].Name, Class: Resource(p.board.NodeClass(n)), Tasks: node.Tasks,
 			Fullest: Resource(fullest), HeadroomPercent: 100 * (node.Ceiling - load),
 			CeilingPercent: options.ceilingPercent(p.nodes[n]),
+		}
+		for r, total := range node.Reservable {
+			statuses[n].Reserved.Set(Resource(r), total-node.Stock[board.ReservedCPU+r])
 		}
 		for r, amount := range node.Used {
 			statuses[n].Expected.Set(Resource(r), int64(amount))

@@ -2,6 +2,7 @@ package placement
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -51,7 +52,11 @@ func (p *problem) rejections(i, n int) []Rejection {
 	rejections = slices.Concat(p.dataRejections(i, n), rejections, p.ruleRejections(i, n))
 	for _, need := range s.Needs {
 		if have := p.board.Nodes[n].Stock[need.Stock]; need.Amount > have {
-			rejections = append(rejections, p.stocks.shortfall(need, have))
+			rejection := p.stocks.shortfall(need, have)
+			if kinds := p.nodes[n].Reservable.Generic; rejection.Rule == RuleGeneric && kinds[rejection.Subject] == 0 {
+				rejection.Found = strings.Join(slices.Sorted(maps.Keys(kinds)), " and ")
+			}
+			rejections = append(rejections, rejection)
 		}
 	}
 	if here := s.On(n); s.MaxPerNode > 0 && here >= s.MaxPerNode {

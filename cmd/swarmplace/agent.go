@@ -57,6 +57,7 @@ SIGHUP makes it read its settings and keys again.`,
 	flags.StringVar(&serve.Web.KeyPath, "tls-key", "", "`file` with its key")
 	choose(command, &a.agent.logFormat, "log-format", "form of the log", formatText, formatJSON)
 	choose(command, &a.agent.logLevel, "log-level", "least that is logged", "info", "debug", "warn", "error")
+	flags.BoolVar(&serve.RestoreHolds, "restore-holds", false, "hold a service to its data again when another tool has erased the hold")
 	registerAutomatic(command, serve)
 	return command
 }

@@ -54,7 +54,7 @@ func (a *app) dataAdoptCommand() *cobra.Command {
 It copies no data: restore the volumes on NODE first. SERVICE need not be deployed yet.`,
 		Args: cobra.ExactArgs(2),
 	}
-	command.Flags().BoolVar(&force, "force", false, "adopt even if the node lacks the volumes, or cannot run the service now")
+	command.Flags().BoolVar(&force, "force", false, "adopt even if the node is not known to have the volumes")
 	return a.changes(command, func(ctx context.Context, c *coordinator.Coordinator, args []string) error {
 		adopted, err := c.Adopt(ctx, args[0], args[1], force)
 		if err == nil {

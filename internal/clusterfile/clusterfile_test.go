@@ -98,7 +98,8 @@ func everyField() placement.Snapshot {
 				Reservable: placement.Reservation{NanoCPUs: 4e9, MemoryBytes: 8 << 30, Generic: map[string]int64{"gpu": 2}},
 				Used:       placement.Resources{NanoCPUs: 1, DiskBytes: 7},
 				Images:     []string{"nginx:1.27"}, Volumes: []string{"data"}, RemoteVolumes: []string{"nfs"}, VolumesUnknown: true, MissingPaths: []string{"/srv"},
-				Sustained: &use, Outside: &placement.History{Mean: use},
+				RemotePaths: []string{"/mnt"},
+				Sustained:   &use, Outside: &placement.History{Mean: use},
 			},
 			{Name: "b", Plugins: []placement.Plugin{}, Capacity: placement.Resources{NanoCPUs: 1e9, MemoryBytes: 1 << 30}},
 			{Name: "silent", Down: true, Stale: true},
@@ -112,6 +113,7 @@ func everyField() placement.Snapshot {
 				Platforms: []placement.Platform{{OS: "linux"}}, HostPorts: []placement.HostPort{{Port: 53, Protocol: "udp"}},
 				Plugins: plugins, Volumes: []string{"data"}, Require: map[string]int{"speed": 2}, Strategy: "cmr",
 				Stack: "shop", Binds: []string{"/srv"}, LocalData: true, Data: placement.DataShared, Movable: placement.NeverMove, StartFirst: true,
+				SlotVolumes: []string{"v-{{.Task.Slot}}"}, DataPaths: []string{"/srv"}, Collides: true, NoWait: true,
 				LocalNetworks: []string{"back"}, Independent: true, OneShot: true, UsesSlot: true, Updating: true, History: &placement.History{Mean: use, Deviation: placement.Resources{MemoryBytes: 3}, Peak: use, Borrowed: true},
 				With: []placement.Peer{{Service: "logs"}}, Apart: []placement.Peer{{Service: "idle", Soft: true}}, Prefer: []string{"node.role == worker"},
 				Running: []placement.Replica{

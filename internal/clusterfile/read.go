@@ -5,7 +5,9 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
+	"github.com/docker/cli/cli/compose/convert"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/swarmplace/swarmplace/internal/labels"
@@ -22,6 +24,8 @@ type cluster struct {
 	givenUse     []placement.Sizes
 	serviceLines map[string]int
 	replicas     int
+	// labelsStacks says that some service has Docker's label for its stack.
+	labelsStacks bool
 }
 
 func readCluster(root value) placement.Snapshot {
@@ -46,6 +50,10 @@ func readCluster(root value) placement.Snapshot {
 	for _, service := range top.get("services").items() {
 		c.readService(service)
 	}
+	// A snapshot has a version, and gives every service's stack.
+	if c.labelsStacks || !top.get("version").isSet() {
+		c.guessStacks()
+	}
 	if strategy := top.get("strategy"); strategy.isSet() {
 		var err error
 		if c.Strategy, err = labels.ParseStrategy(strategy.word()); err != nil {
@@ -67,6 +75,26 @@ func readCluster(root value) placement.Snapshot {
 	return c.Snapshot
 }
 
+// guessStacks goes by their names for the services without a stack, if others have one.
+func (c *cluster) guessStacks() {
+	stacks := map[string]bool{}
+	for _, service := range c.Services {
+		stacks[service.Stack] = true
+	}
+	if delete(stacks, ""); len(stacks) == 0 {
+		return
+	}
+	for i := range c.Services {
+		service := &c.Services[i]
+		// The longest stack that the name starts with, or else its first word.
+		for stack := service.Name; service.Stack == "" && strings.Contains(stack, "_"); {
+			if stack = stack[:strings.LastIndex(stack, "_")]; stacks[stack] || !strings.Contains(stack, "_") {
+				service.Stack = stack
+			}
+		}
+	}
+}
+
 func readSample(v value) placement.Sample {
 	fields := v.record("demand", "require")
 	sample := placement.Sample{Demand: resources(fields.get("demand").record(resourceKeys...).sizes())}
@@ -83,7 +111,7 @@ func (c *cluster) readNode(v value) {
 	valuesBefore := v.file.values
 	fields := v.record("name", "count", "id", "hostname", "address", "role", "availability", "state", "platform", "labels",
 		"engine_labels", "plugins", "capacity", "reservable", "used", "sustained", "outside", "stale", "generic", "images", "volumes",
-		"remote_volumes", "volumes_unknown", "missing_paths")
+		"remote_volumes", "volumes_unknown", "missing_paths", "remote_paths")
 	node := placement.Node{
 		Name:         fields.get("name").required().word(),
 		ID:           fields.get("id").word(),
@@ -100,6 +128,7 @@ func (c *cluster) readNode(v value) {
 		Images:       fields.get("images").words(),
 		Volumes:      fields.get("volumes").words(),
 		MissingPaths: fields.get("missing_paths").words(),
+		RemotePaths:  fields.get("remote_paths").words(),
 	}
 	node.RemoteVolumes, node.VolumesUnknown = fields.get("remote_volumes").words(), fields.get("volumes_unknown").boolean()
 	readCapacity(&node, fields)
@@ -162,7 +191,8 @@ func (c *cluster) addNode(name value, node placement.Node, used placement.Sizes)
 func (c *cluster) readService(v value) {
 	fields := v.record("name", "stack", "image", "image_size", "mode", "replicas", "finished", "running", "starting", "slots",
 		"used", "starting_used", "reserved", "generic", "limits", "constraints", "spread", "max_per_node", "platforms",
-		"host_ports", "plugins", "volumes", "binds", "local_data", "start_first", "one_shot", "uses_slot", "updating", "history", "local_networks", "labels")
+		"host_ports", "plugins", "volumes", "slot_volumes", "binds", "data_paths", "local_data", "collides",
+		"start_first", "one_shot", "uses_slot", "updating", "history", "local_networks", "labels")
 	service := placement.Service{
 		Name:          fields.get("name").required().word(),
 		Stack:         fields.get("stack").word(),
@@ -178,6 +208,9 @@ func (c *cluster) readService(v value) {
 		Plugins:       fields.get("plugins").plugins(),
 		Volumes:       fields.get("volumes").words(),
 		Binds:         fields.get("binds").words(),
+		SlotVolumes:   fields.get("slot_volumes").words(),
+		DataPaths:     fields.get("data_paths").words(),
+		Collides:      fields.get("collides").boolean(),
 		LocalData:     fields.get("local_data").boolean(),
 		StartFirst:    fields.get("start_first").boolean(),
 		LocalNetworks: fields.get("local_networks").words(),
@@ -203,6 +236,9 @@ func (c *cluster) readService(v value) {
 		service.HostPorts = append(service.HostPorts, item.hostPort())
 	}
 	for _, label := range fields.get("labels").entries() {
+		if label.key == convert.LabelNamespace && service.Stack == "" {
+			service.Stack, c.labelsStacks = label.text(), true
+		}
 		if err := labels.Apply(&service, map[string]string{label.key: label.text()}); err != nil {
 			label.failf("%w", err)
 		}

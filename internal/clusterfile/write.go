@@ -69,6 +69,7 @@ type nodeEntry struct {
 	MissingPaths []string          `json:"missing_paths,omitempty" yaml:"missing_paths,omitempty"`
 
 	RemoteVolumes  []string `json:"remote_volumes,omitempty"  yaml:"remote_volumes,omitempty"`
+	RemotePaths    []string `json:"remote_paths,omitempty"    yaml:"remote_paths,omitempty"`
 	VolumesUnknown bool     `json:"volumes_unknown,omitempty" yaml:"volumes_unknown,omitempty"`
 }
 
@@ -96,6 +97,9 @@ type serviceEntry struct {
 	Plugins       *pluginLists      `json:"plugins,omitempty"      yaml:"plugins,omitempty"`
 	Volumes       []string          `json:"volumes,omitempty"      yaml:"volumes,omitempty"`
 	Binds         []string          `json:"binds,omitempty"        yaml:"binds,omitempty"`
+	SlotVolumes   []string          `json:"slot_volumes,omitempty" yaml:"slot_volumes,omitempty"`
+	DataPaths     []string          `json:"data_paths,omitempty"   yaml:"data_paths,omitempty"`
+	Collides      bool              `json:"collides,omitempty"     yaml:"collides,omitempty"`
 	LocalData     bool              `json:"local_data,omitempty"   yaml:"local_data,omitempty"`
 	StartFirst    bool              `json:"start_first,omitempty"  yaml:"start_first,omitempty"`
 	LocalNetworks []string          `json:"local_networks,omitempty" yaml:"local_networks,omitempty,flow"`
@@ -205,7 +209,7 @@ func describeNode(node *placement.Node, inUse placement.Resources) nodeEntry {
 		Reservable: describeAmounts(reserved(node.Reservable), cpuAndMemory),
 		Used:       describeAmounts(node.Used, inUse),
 		Stale:      node.Stale, Generic: node.Reservable.Generic, Images: node.Images, MissingPaths: node.MissingPaths,
-		Volumes: node.Volumes, RemoteVolumes: node.RemoteVolumes, VolumesUnknown: node.VolumesUnknown,
+		Volumes: node.Volumes, RemoteVolumes: node.RemoteVolumes, VolumesUnknown: node.VolumesUnknown, RemotePaths: node.RemotePaths,
 	}
 	if entry.Outside = describeHistory(node.Outside); node.Sustained != nil {
 		entry.Sustained = new(describeAmounts(*node.Sustained, cpuAndMemory))
@@ -226,6 +230,7 @@ func describeService(service *placement.Service, stale map[string]bool) serviceE
 		Constraints: service.Constraints, Spread: service.Spread, MaxPerNode: service.MaxPerNode,
 		Plugins: describePlugins(service.Plugins), Volumes: service.Volumes, Labels: labels.Of(*service),
 		Binds: service.Binds, LocalData: service.LocalData, StartFirst: service.StartFirst,
+		SlotVolumes: service.SlotVolumes, DataPaths: service.DataPaths, Collides: service.Collides,
 		LocalNetworks: service.LocalNetworks, OneShot: service.OneShot, UsesSlot: service.UsesSlot, Updating: service.Updating, History: describeHistory(service.History),
 	}
 	if !service.Mode.IsGlobal() {

@@ -38,6 +38,7 @@ var hints = []hint{
 	peerHint("apart", func(s *placement.Service) *[]placement.Peer { return &s.Apart }),
 	{name: "prefer", read: readPrefer, write: writePrefer},
 	{name: "movable", read: readMovable, write: writeMovable},
+	{name: "wait", read: readWait, write: writeWait},
 	{name: "data", read: readData, write: writeData},
 	{name: "network", read: readNetwork, write: writeNetwork},
 	{name: "strategy", read: readStrategy, write: writeStrategy},

@@ -131,6 +131,20 @@ func writeMovable(service *placement.Service, labels map[string]string) {
 	}
 }
 
+func readWait(service *placement.Service, _, value string) error {
+	word := strings.ToLower(strings.TrimSpace(value))
+	if service.NoWait = word == "false"; !service.NoWait && word != "true" {
+		return fmt.Errorf(`%q is neither "true" nor "false"`, value)
+	}
+	return nil
+}
+
+func writeWait(service *placement.Service, labels map[string]string) {
+	if service.NoWait {
+		labels[Prefix+"wait"] = "false"
+	}
+}
+
 func readData(service *placement.Service, _, value string) error {
 	policy := placement.DataPolicy(strings.ToLower(strings.TrimSpace(value)))
 	if policy != placement.DataDisposable && policy != placement.DataShared {

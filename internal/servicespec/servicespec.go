@@ -18,6 +18,9 @@ import (
 // CronLabel marks a service that swarm-cronjob scales up for each run.
 const CronLabel = "swarm.cronjob.enable"
 
+// hostNetwork is both the name and the driver of the network that is the host's own.
+const hostNetwork = "host"
+
 // Model returns the service that spec describes. networkDrivers gives each
 // network's driver by name or ID; a network that it lacks asks for no plugin.
 // The service is usable even with an error, which is only ever about labels.
@@ -31,8 +34,11 @@ func Model(spec swarm.ServiceSpec, networkDrivers map[string]string) (placement.
 	service.Mode, service.Replicas = mode(spec.Mode)
 	if container := spec.TaskTemplate.ContainerSpec; container != nil {
 		service.Image = container.Image
-		readMounts(&service, container.Mounts)
+		readMounts(&service, &spec)
 		service.UsesSlot = UsesSlot(&spec)
+	}
+	for _, network := range spec.TaskTemplate.Networks {
+		service.Collides = service.Collides || network.Target == hostNetwork || networkDrivers[network.Target] == hostNetwork
 	}
 	service.StartFirst = StartsFirst(spec.UpdateConfig)
 	_, scheduled := spec.Labels[CronLabel]

@@ -11,7 +11,7 @@ import (
 	"github.com/swarmplace/swarmplace/placement"
 )
 
-func volume(name, driver string, options map[string]string) mount.Mount {
+func volumeMount(name, driver string, options map[string]string) mount.Mount {
 	return mount.Mount{
 		Type: mount.TypeVolume, Source: name,
 		VolumeOptions: &mount.VolumeOptions{DriverConfig: &mount.Driver{Name: driver, Options: options}},
@@ -30,9 +30,9 @@ func TestModel(t *testing.T) {
 				{Type: mount.TypeVolume, Source: "plain"},
 				{Type: mount.TypeVolume, Target: "/anonymous"},
 				{Type: mount.TypeBind, Source: "/srv"},
-				volume("explicit", "local", nil),
-				volume("shared", "local", map[string]string{"type": "nfs"}),
-				volume("cloud", "ebs", nil),
+				volumeMount("explicit", "local", nil),
+				volumeMount("shared", "local", map[string]string{"type": "nfs"}),
+				volumeMount("cloud", "ebs", nil),
 			}},
 			Resources: &swarm.ResourceRequirements{
 				Limits: &swarm.Limit{NanoCPUs: 4e9, MemoryBytes: 2 << 30},
@@ -72,7 +72,7 @@ func TestModel(t *testing.T) {
 			{Kind: placement.NetworkPlugin, Name: "overlay"},
 			{Kind: placement.VolumePlugin, Name: "ebs"},
 		},
-		Volumes: []string{"explicit", "plain"}, LocalData: true, Binds: []string{"/srv"},
+		Volumes: []string{"explicit", "plain"}, Collides: true, LocalData: true, Binds: []string{"/srv"},
 	}
 	got, err := Model(spec, map[string]string{"lan": "macvlan"})
 	if diff := cmp.Diff(want, got); diff != "" {

@@ -129,16 +129,31 @@ func KeepsSlot(spec *api.ServiceSpec, task *api.Task) bool {
 	return IsComplete(task) && (triesLimited || !servicespec.RestartsAlways(spec)) || HasFailed(task) && triesLimited
 }
 
+// The reasons for a task to end with code 0 where it is restarted. Swarm does not record which it was.
+const (
+	Unhealthy = "unhealthy container: it failed its health check, and was stopped"
+	Exited    = "the task exited with code 0, and its restart policy restarts it"
+)
+
 // TaskError says why a task has ended, or has no node.
 func TaskError(task *api.Task) string {
 	switch {
 	case task.Status.Err != "" || !IsComplete(task):
 		return cmp.Or(task.Status.Err, fmt.Sprintf("the task is %s", task.Status.State))
 	case hasHealthCheck(&task.Spec):
-		// Docker keeps no error for an unhealthy container that stops cleanly when told to.
-		return "the task was stopped as an unhealthy container, or ended by itself, with exit code 0"
+		return "the task ended with exit code 0; with no agent on its node, only `docker inspect` there shows whether its health check stopped it"
 	}
-	return "the task exited with code 0, and its restart policy restarts it"
+	return Exited
+}
+
+// shortestPeriod is the least restart delay that is taken for a schedule, and not for a pause after a crash.
+const shortestPeriod = 30 * time.Second
+
+// IsScheduledRun reports whether a task has ended well in a service that runs again after a long delay, a common way to write cron.
+func IsScheduledRun(spec *api.ServiceSpec, task *api.Task) bool {
+	policy := spec.TaskTemplate.RestartPolicy
+	isScheduled := servicespec.RestartsAlways(spec) && policy != nil && policy.Delay != nil && *policy.Delay >= shortestPeriod
+	return isScheduled && IsComplete(task) && task.Status.Err != Unhealthy
 }
 
 func hasHealthCheck(spec *api.TaskSpec) bool {

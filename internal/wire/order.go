@@ -23,19 +23,35 @@ type Order struct {
 	Image string `json:"image,omitempty"`
 	Login string `json:"login,omitempty"`
 	// Paths are to be looked for on the host.
-	Paths   []string `json:"paths,omitempty"`
-	Command *Command `json:"command,omitempty"`
+	Paths []string `json:"paths,omitempty"`
+	// Volumes are to be measured, and Container is one that has ended, to be asked about.
+	Volumes   []string `json:"volumes,omitempty"`
+	Container string   `json:"container,omitempty"`
+	Command   *Command `json:"command,omitempty"`
 }
 
 // Answer is what came of an [Order].
 type Answer struct {
 	// Missing lists those of the order's paths that are known not to exist.
 	Missing []string `json:"missing,omitempty"`
+	// Remote lists those that are on a network file system.
+	Remote []string `json:"remote,omitempty"`
+	// Volumes has those of the order's volumes that exist. It is nil if that is unknown.
+	Volumes map[string]VolumeSize `json:"volumes,omitzero"`
+	// Unhealthy says whether the order's container had failed its health check, if that is known.
+	Unhealthy *bool `json:"unhealthy,omitempty"`
 	// Error says why the pull, or the command, failed.
 	Error string `json:"error,omitempty"`
 	// Unreachable, which the manager's agent sets, says why the order was not carried out at all.
 	Unreachable string  `json:"unreachable,omitempty"`
 	Result      *Result `json:"result,omitempty"`
+}
+
+// VolumeSize is what a volume holds. Partial says that only some of it could be read in time.
+type VolumeSize struct {
+	Bytes     int64     `json:"bytes"`
+	ChangedAt time.Time `json:"changed_at"`
+	Partial   bool      `json:"partial,omitempty"`
 }
 
 // Orders is one order for several nodes, as a command gives it to its manager's agent.
@@ -59,12 +75,12 @@ func (*Answer) maxBytes() int { return 2 * MaxStateBytes }
 
 // Validate implements [Message].
 func (o *Order) Validate() error {
-	return errors.Join(checkText(o.Image), checkCount("paths", len(o.Paths), maxOrderPaths))
+	return errors.Join(checkText(o.Image, o.Container), checkCount("paths", len(o.Paths)+len(o.Volumes), maxOrderPaths))
 }
 
 // Validate implements [Message].
 func (a *Answer) Validate() error {
-	return errors.Join(checkText(a.Error, a.Unreachable), checkCount("paths", len(a.Missing), maxOrderPaths), a.Result.validate())
+	return errors.Join(checkText(a.Error, a.Unreachable), checkCount("paths", len(a.Missing)+len(a.Remote)+len(a.Volumes), maxOrderPaths), a.Result.validate())
 }
 
 // The labels of what swarmplace makes on a plain engine. Nothing without ClusterLabel is ever touched.

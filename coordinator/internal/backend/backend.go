@@ -184,6 +184,21 @@ func Pause(ctx context.Context, d time.Duration) error {
 	}
 }
 
+// HasSharedData reports whether all of a service's data is in host paths that every node which could run it has on a network file system.
+func HasSharedData(service *placement.Service, nodes []placement.Node) bool {
+	if service.Data != "" || len(service.DataPaths) == 0 {
+		return false
+	}
+	allowed, _ := placement.Eligible(nodes, service) // a service that cannot be read is allowed nowhere
+	return len(allowed) > 0 && !slices.ContainsFunc(nodes, func(node placement.Node) bool {
+		runsHere := slices.ContainsFunc(service.Running, func(replica placement.Replica) bool { return replica.Node == node.Name })
+		isLocal := func(path string) bool {
+			return !slices.Contains(node.RemotePaths, path) && (runsHere || !slices.Contains(node.MissingPaths, path))
+		}
+		return (runsHere || slices.Contains(allowed, node.Name)) && slices.ContainsFunc(service.DataPaths, isLocal)
+	})
+}
+
 // CheckPlain refuses what plain engines cannot run: a job, or a depends_on that could never be met.
 func CheckPlain(stack *compose.Stack) error {
 	cleared := map[string]bool{}

@@ -40,9 +40,11 @@ type Inventory struct {
 	// ContainerLabels is keyed by service, and set on plain engines alone.
 	ContainerLabels map[string]map[string]string
 	// Barred says, by service, why the backend cannot move it. Held says whether a failover keeps it at its home.
-	Barred   map[string]string
-	Held     map[string]bool
-	Warnings []string
+	Barred map[string]string
+	Held   map[string]bool
+	// Unrecorded names the services whose home is only where they last ran.
+	Unrecorded []string
+	Warnings   []string
 	// Decisions is the log of moves, unless DecisionsError says why it cannot be read.
 	Decisions      []autopilot.Decision
 	DecisionsError error
@@ -156,8 +158,8 @@ type Review struct {
 type ServiceReview struct {
 	// Changed names the settings that differ, as a stack file does.
 	Changed []string
-	// Restarts counts the running replicas that are replaced or moved.
-	Restarts int
+	// Restarts counts the running replicas that are replaced or moved, and Stops those that go for good.
+	Restarts, Stops int
 }
 
 // LogOptions choose among a service's output.

@@ -100,6 +100,8 @@ var (
 	nodeStale    = describe("node_stale", "1 if the node has no fresh sample.", "node")
 	nodeAge      = describe("node_sample_age_seconds", "Age of a node's last sample.", "node")
 	nodeTasks    = describe("node_tasks", "Tasks on a node.", "node")
+	unheld       = describe("service_unheld", "1 for a service whose hold to its data has been erased.", "service")
+	awayFromData = describe("service_away_from_data", "1 for a service that runs on another node than the home of its data.", "service")
 	unplaced     = describe("service_unplaced_replicas", "Replicas that have no node.", "service")
 )
 
@@ -149,6 +151,10 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		if age, hasReported := cluster.SampleAge[node.Name]; hasReported {
 			gauge(nodeAge, age.Seconds(), node.Name)
 		}
+	}
+	for _, lost := range cluster.LostHolds() {
+		gauge(unheld, 1, lost.Service)
+		gauge(awayFromData, flag[lost.RunsOn != ""], lost.Service)
 	}
 	for service, count := range cluster.Unplaced() {
 		gauge(unplaced, float64(count), service)

@@ -41,7 +41,9 @@ type ServeConfig struct {
 	// A Policy without MovesPerHour gets the default for each limit that it leaves at zero.
 	Rebalance RebalanceMode
 	Policy    autopilot.Policy
-	Web       WebConfig
+	// RestoreHolds puts back a hold that another tool has erased, while the service is still at its home.
+	RestoreHolds bool
+	Web          WebConfig
 	// Ready, if set, is called once requests are taken.
 	Ready  func()
 	Logger *slog.Logger
@@ -110,6 +112,7 @@ func (d *Daemon) Run(ctx context.Context) {
 	var jobs sync.WaitGroup
 	jobs.Go(func() { d.history.run(ctx) })
 	jobs.Go(func() { d.sweep(ctx) })
+	jobs.Go(func() { d.watchHolds(ctx) })
 	if d.config.Rebalance != RebalanceOff {
 		jobs.Go(func() { d.rebalance(ctx) })
 	}

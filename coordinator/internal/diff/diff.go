@@ -137,14 +137,20 @@ func (c Change) IsDue(plan placement.Plan) bool {
 }
 
 // Restarts counts the running replicas that the plan replaces or moves.
-func (c Change) Restarts(plan placement.Plan) (count int) {
+func (c Change) Restarts(plan placement.Plan) int {
 	if c.Model.Change != placement.Replaced {
 		return c.moves(plan)
 	}
+	return len(c.Running.Running) - c.Stops(plan)
+}
+
+// Stops counts the running replicas that the plan has no node for.
+func (c Change) Stops(plan placement.Plan) int {
+	count := len(c.Running.Running)
 	for _, node := range PlanOf(plan, c.Model.Name).Nodes {
-		count += node.Replicas
+		count -= node.Replicas
 	}
-	return min(count, len(c.Running.Running))
+	return max(0, count)
 }
 
 func (c Change) moves(plan placement.Plan) (count int) {

@@ -75,20 +75,15 @@ func (f *findings) examineSteering(inventory *backend.Inventory) {
 }
 
 func (f *findings) examineHomes(cluster *observe.Cluster) {
-	nodes := cluster.Snapshot.Nodes
 	for _, home := range cluster.Snapshot.Homes {
-		service := cluster.Service(home.Service)
-		if service == nil {
-			continue
-		}
-		allowed, _ := placement.Eligible(nodes, service) // a service that cannot be read has a finding of its own
-		switch {
-		case cluster.Node(home.Node) == nil:
+		if cluster.Service(home.Service) != nil && cluster.Node(home.Node) == nil {
 			f.add("data", Fault, fmt.Sprintf("%s cannot run, since its data is on %s", home.Service, home.Node),
 				fmt.Sprintf("run `swarmplace data adopt %s NODE` with the node that has the data now", home.Service))
-		case !cluster.Held[home.Service] && !service.Mode.IsJob() && slices.ContainsFunc(allowed, func(node string) bool { return node != home.Node }):
-			f.add("data", Fault, fmt.Sprintf("%s is not held to its data on %s, so a failover would start it empty", home.Service, home.Node),
-				fmt.Sprintf("run `swarmplace data adopt %s %s`, or deploy its stack with swarmplace", home.Service, home.Node))
+		}
+	}
+	for _, lost := range cluster.LostHolds() {
+		if cluster.Node(lost.Node) != nil || lost.RunsOn != "" {
+			f.add("data", Fault, lost.Fault(), lost.Remedy())
 		}
 	}
 }

@@ -136,6 +136,8 @@ const (
 	DataKept DataState = "kept"
 	// DataUnheld is never moved by swarmplace, but Swarm may start it elsewhere.
 	DataUnheld DataState = "unheld"
+	// DataAway runs on another node than its home, and so on another copy.
+	DataAway DataState = "away"
 )
 
 // Data lists the services that have local data or a home, in name order.
@@ -156,6 +158,11 @@ func (c *Cluster) Data() (list []Data) {
 				nodes = append(nodes, replica.Node)
 			}
 			list = append(list, Data{Service: service.Name, Nodes: slices.Compact(slices.Sorted(slices.Values(nodes))), Volumes: service.Volumes, State: DataUnheld})
+		}
+	}
+	for _, lost := range c.LostHolds() {
+		if lost.RunsOn != "" {
+			list[slices.IndexFunc(list, func(d Data) bool { return d.Service == lost.Service })].State = DataAway
 		}
 	}
 	slices.SortFunc(list, func(a, b Data) int { return strings.Compare(a.Service, b.Service) })

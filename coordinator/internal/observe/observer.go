@@ -41,6 +41,9 @@ func (o *Observer) AddLoad(ctx context.Context, view backend.View) (Cluster, err
 	}
 	load, loadErr := o.Agent.Load(ctx)
 	cluster := Join(inventory, load)
+	for _, lost := range cluster.LostHolds() {
+		cluster.Warnings = append(cluster.Warnings, lost.String())
+	}
 	if len(load.Strangers) > 0 {
 		cluster.Warnings = append(cluster.Warnings, "the cluster is mixed: the engine at "+strings.Join(load.Strangers, ", ")+
 			" is in no Swarm, so nothing is placed there; join it to the Swarm, or stop its agent")
@@ -86,8 +89,9 @@ func (c *Cluster) unmeasured() string {
 func (o *Observer) ForMoves(ctx context.Context, view backend.View) (Cluster, error) {
 	cluster, err := o.AddLoad(ctx, view)
 	if err == nil {
-		movable := slices.DeleteFunc(slices.Clone(cluster.Snapshot.Services), func(s placement.Service) bool { return s.KeepsData() })
+		movable := slices.DeleteFunc(slices.Clone(cluster.Snapshot.Services), func(s placement.Service) bool { return s.KeepsData() && len(s.DataPaths) == 0 })
 		cluster.Warnings = append(cluster.Warnings, o.checkBinds(ctx, &cluster, movable)...)
+		cluster.findSharedData(cluster.Snapshot.Services)
 	}
 	return cluster, err
 }
@@ -102,6 +106,20 @@ func (o *Observer) Complete(ctx context.Context, cluster *Cluster, wanted []plac
 		cluster.correctData(&wanted[i])
 	}
 	cluster.Warnings = slices.Concat(cluster.Warnings, o.sizeImages(ctx, cluster, wanted, strategy), o.checkBinds(ctx, cluster, wanted))
+	cluster.findSharedData(wanted)
+}
+
+// findSharedData marks the services whose data is all on network file systems.
+func (c *Cluster) findSharedData(services []placement.Service) {
+	for i := range services {
+		service := services[i]
+		if running := c.Service(service.Name); running != nil {
+			service.Running = running.Running
+		}
+		if !c.hasImageVolume[service.Name] && backend.HasSharedData(&service, c.Snapshot.Nodes) {
+			services[i].Data = placement.DataShared
+		}
+	}
 }
 
 // imageSize is what was found out about one image.
@@ -176,7 +194,7 @@ func (o *Observer) checkBinds(ctx context.Context, cluster *Cluster, wanted []pl
 	}
 	for i := range nodes {
 		answer := answers[nodes[i].ID]
-		if nodes[i].MissingPaths = answer.Missing; answer.Unreachable != "" {
+		if nodes[i].MissingPaths, nodes[i].RemotePaths = answer.Missing, answer.Remote; answer.Unreachable != "" {
 			warnings = append(warnings, fmt.Sprintf("the sources of bind mounts were not checked on %s: %s", nodes[i].Name, answer.Unreachable))
 		}
 	}

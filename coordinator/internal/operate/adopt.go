@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
@@ -13,25 +14,94 @@ import (
 	"github.com/swarmplace/swarmplace/placement"
 )
 
-// Adopt makes node the home of a service's volumes, and of every service that shares one, and returns their names.
+// Adopt makes node the home of a service's volumes, and of every service that shares one, and returns their names once they run there.
 func (e *Executor) Adopt(ctx context.Context, service, node string, force bool) ([]string, error) {
+	var notices []string
 	op := operation[map[string][]string]{name: "data adopt " + service}
 	op.plan = func(ctx context.Context, view backend.View) (p planned[map[string][]string], err error) {
 		cluster, err := e.AddLoad(ctx, view)
 		if err != nil {
 			return p, err
 		}
-		p.result = sharers(&cluster, service)
-		p.scope.Services, p.steps = slices.Collect(maps.Keys(p.result)), []step{setHome{p.result, node}}
-		return p, badinput.Mark(checkAdoption(&cluster, service, node, p.result[service], force))
+		p.result, notices = sharers(&cluster, service), nil
+		p.scope.Services, p.steps = slices.Sorted(maps.Keys(p.result)), []step{setHome{p.result, node}}
+		if len(p.result[service]) == 0 {
+			notices = append(notices, "no service is named "+service+" yet, so this waits for its deploy; the name must include the stack's, as in shop_db")
+		}
+		for _, name := range p.scope.Services {
+			if err := checkAdoption(&cluster, name, node, p.result[name], force); err != nil {
+				return p, badinput.Mark(err)
+			}
+			if from := runsElsewhere(cluster.Service(name), node); from != "" {
+				notices = append(notices, fmt.Sprintf("%s stops on %s, whose copy stays as it is, and starts on %s", name, from, node))
+			}
+		}
+		return p, nil
 	}
-	op.announce = func(volumes map[string][]string) {
-		if len(volumes[service]) == 0 {
-			e.noticef("no service is named %s yet, so this waits for its deploy; the name must include the stack's, as in shop_db", service)
+	op.announce = func(map[string][]string) {
+		for _, notice := range notices {
+			e.noticef("%s", notice)
 		}
 	}
 	volumes, err := run(ctx, e, op)
-	return slices.Sorted(maps.Keys(volumes)), err
+	adopted := slices.Sorted(maps.Keys(volumes))
+	if err == nil {
+		err = e.awaitAdoption(ctx, adopted, node)
+	}
+	return adopted, err
+}
+
+func runsElsewhere(service *placement.Service, node string) string {
+	if service != nil {
+		for _, replica := range service.Running {
+			if replica.Node != node {
+				return replica.Node
+			}
+		}
+	}
+	return ""
+}
+
+// adoptionGap paces the looks at services that are leaving their old home.
+const adoptionGap = 500 * time.Millisecond
+
+// awaitAdoption waits until the services have left their old nodes, and then judges them as a deploy that changes nothing would.
+func (e *Executor) awaitAdoption(ctx context.Context, services []string, node string) error {
+	counts := map[string]uint64{}
+	for isLeaving := true; isLeaving; {
+		if err := backend.Pause(ctx, adoptionGap); err != nil {
+			return fmt.Errorf("the home has changed, but its services do not run there yet: %w", err)
+		}
+		cluster, err := e.Observe(ctx)
+		if err != nil {
+			return err
+		}
+		isLeaving = false
+		for _, name := range services {
+			if service := cluster.Service(name); service != nil && service.Mode == placement.Replicated && service.Replicas > 0 && !service.OneShot {
+				counts[name], isLeaving = uint64(service.Replicas), isLeaving || runsElsewhere(service, node) != ""
+			}
+		}
+	}
+	if len(counts) == 0 {
+		return nil
+	}
+	result, err := e.Deploy(ctx, "data adopt", backend.Request{Scale: counts}, Options{DeployOptions: backend.DeployOptions{Settle: automaticSettle}})
+	for _, service := range result.Plan.Services {
+		hasArrived := func(o backend.Outcome) bool { return o.Service == service.Name && replicasOn(o.Nodes, node) > 0 }
+		if err == nil && service.Unplaced > 0 && !slices.ContainsFunc(result.Outcomes, hasArrived) {
+			err = fmt.Errorf("service %s finds no room there: %s", service.Name, service.Reason())
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%s is now the home, but: %w", node, err)
+	}
+	return nil
+}
+
+func isAllowed(service *placement.Service, node placement.Node) bool {
+	allowed, _ := placement.Eligible([]placement.Node{node}, service) // the cluster has accepted the service
+	return len(allowed) > 0
 }
 
 // sharers returns the named volumes of a service, and of each with a home that shares one with those, by service.
@@ -70,13 +140,19 @@ func checkAdoption(cluster *observe.Cluster, service, node string, volumes []str
 		rules.Constraints = slices.DeleteFunc(slices.Clone(rules.Constraints), func(constraint string) bool {
 			return cluster.Snapshot.Plain && strings.HasPrefix(constraint, "node.id == ")
 		})
-		if allowed, _ := placement.Eligible([]placement.Node{*target}, &rules); len(allowed) == 0 && !force {
-			return fmt.Errorf("%s could not run on %s, which is not active or does not meet its constraints; see `swarmplace explain %[1]s`, or pass --force", service, node)
+		if !isAllowed(&rules, *target) {
+			return fmt.Errorf("%s could not run on %s, which is not active or does not meet its constraints; see `swarmplace explain %[1]s`, and change that first", service, node)
 		}
 	}
-	for _, volume := range volumes {
-		if !force && !target.Stale && !target.VolumesUnknown && !slices.Contains(target.Volumes, volume) {
+	running := cluster.Service(service)
+	isInUse := running != nil && slices.ContainsFunc(running.Running, func(r placement.Replica) bool { return r.Node == node })
+	for _, volume := range (&placement.Service{Volumes: volumes}).VolumesOn(target) {
+		switch isUnknown := target.Stale || target.VolumesUnknown; {
+		case force || isInUse || !target.Stale && slices.Contains(target.Volumes, volume):
+		case !isUnknown:
 			return fmt.Errorf("%s has no volume %s, so %s would start empty; restore the volume there first, or pass --force", node, volume, service)
+		case running != nil:
+			return fmt.Errorf("no agent says whether %s has the volume %s, so %s might start empty; check that it has, and pass --force", node, volume, service)
 		}
 	}
 	return nil

@@ -97,6 +97,9 @@ func (e *Executor) planDeploy(ctx context.Context, view backend.View, request ba
 	if err != nil {
 		return p, err
 	}
+	if err := e.checkAtHome(ctx, &c); err != nil {
+		return p, err
+	}
 	toPlace := c.Diff.Request()
 	toPlace.Explain, toPlace.Diagnose, toPlace.Replan = options.Explain, true, options.Replan
 	d, started := &p.result, e.Now()
@@ -113,7 +116,7 @@ func (e *Executor) planDeploy(ctx context.Context, view backend.View, request ba
 		return p, err
 	}
 	d.review()
-	d.Warnings = slices.Concat(d.summary.Warnings, c.Diff.Warnings, c.Cluster.Warnings)
+	d.Warnings = slices.Concat(d.summary.Warnings, c.Diff.Warnings, c.clusterWarnings())
 	if request.DryRun && c.Cluster.Inventory().Busy {
 		d.Warnings = append(d.Warnings, "another operation is under way or was interrupted, so a deploy may find the cluster changed")
 	}
@@ -125,6 +128,17 @@ func (e *Executor) planDeploy(ctx context.Context, view backend.View, request ba
 	return p, nil
 }
 
+// clusterWarnings leaves out the lost holds that the deploy itself restores.
+func (c *Comparison) clusterWarnings() []string {
+	warnings := slices.Clone(c.Cluster.Warnings)
+	for _, lost := range c.Cluster.LostHolds() {
+		if slices.ContainsFunc(c.Diff.Changes, func(change diff.Change) bool { return change.Model.Name == lost.Service }) {
+			warnings = slices.DeleteFunc(warnings, func(warning string) bool { return warning == lost.String() })
+		}
+	}
+	return warnings
+}
+
 // review fills in what the planner cannot see: which settings differ, and so which other services are updated.
 func (d *plannedDeploy) review() {
 	d.Review = backend.Review{Services: map[string]backend.ServiceReview{}, Resources: d.summary.Resources}
@@ -132,7 +146,7 @@ func (d *plannedDeploy) review() {
 		if change.Running == nil || !change.IsDue(d.Plan) {
 			continue
 		}
-		d.Review.Services[change.Model.Name] = backend.ServiceReview{Changed: change.Settings, Restarts: change.Restarts(d.Plan)}
+		d.Review.Services[change.Model.Name] = backend.ServiceReview{Changed: change.Settings, Restarts: change.Restarts(d.Plan), Stops: change.Stops(d.Plan)}
 		if planned := diff.PlanOf(d.Plan, change.Model.Name); planned.Action == placement.None {
 			planned.Action = placement.Update
 		}

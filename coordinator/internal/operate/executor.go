@@ -46,6 +46,15 @@ func (e *Executor) Observe(ctx context.Context) (observe.Cluster, error) {
 	return e.AddLoad(ctx, view)
 }
 
+// ObserveMounts also asks the nodes about the services' bind mounts.
+func (e *Executor) ObserveMounts(ctx context.Context) (observe.Cluster, error) {
+	view, err := e.Backend.Read(ctx)
+	if err != nil {
+		return observe.Cluster{}, err
+	}
+	return e.ForMoves(ctx, view)
+}
+
 func (e *Executor) noticef(format string, args ...any) {
 	e.Notify(backend.Event{Notice: fmt.Sprintf(format, args...)})
 }

@@ -19,7 +19,7 @@ import (
 func (e *Executor) verify(ctx context.Context, name string, d plannedDeploy, options Options) (outcomes []backend.Outcome, err error) {
 	var awaited, unsettled []string
 	for _, change := range d.summary.Diff.Changes {
-		if service := change.Model.Name; !options.Detach || options.Replan || d.movesLater(service) {
+		if service := change.Model.Name; !change.Model.NoWait && (!options.Detach || options.Replan) || d.movesLater(service) {
 			awaited = append(awaited, service)
 		}
 	}

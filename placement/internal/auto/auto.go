@@ -232,7 +232,7 @@ func (x *builder) hasEnough(tried int) bool {
 		return false
 	case best.shape&1 == 1:
 		return false
-	case !best.overCeiling && (best.shared == 0 || tried > 2*x.service.Seated()):
+	case !best.overCeiling && best.shape < outOfReach && (best.shared == 0 || tried > 2*x.service.Seated()):
 		return true
 	}
 	x.wide--
@@ -246,6 +246,9 @@ func (x *builder) consider(n int) {
 	}
 	node := &b.Nodes[n]
 	r := rank{node: n, penalty: penaltyOf(b, s, n), overCeiling: node.OverCeiling(&s.Demand), tasks: node.Tasks}
+	if r.overCeiling {
+		r.exhaustion = exhaustion(node, &s.Demand) - exhaustion(node, &board.Vector{})
+	}
 	if x.packing && !r.overCeiling {
 		r.shared, r.cost = 0, pack.Cost(b, s, n)
 	} else {

@@ -41,6 +41,8 @@ func (p *penalty) add(other penalty) {
 type rank struct {
 	node int
 	penalty
+	// exhaustion is how much further the replica takes the node past the end of its memory or disk.
+	exhaustion  float64
 	overCeiling bool
 	cost        float64
 	tasks       int
@@ -53,6 +55,8 @@ func (r *rank) beats(other *rank) bool {
 		return true
 	case r.shape != other.shape:
 		return r.shape < other.shape
+	case r.exhaustion != other.exhaustion:
+		return r.exhaustion < other.exhaustion
 	case r.overCeiling != other.overCeiling:
 		return other.overCeiling
 	case r.missed != other.missed:
@@ -70,6 +74,27 @@ func (r *rank) beats(other *rank) bool {
 // A node short of CPU or bandwidth slows down, but one out of memory or disk
 // kills tasks, so those count this many times more above the ceiling.
 var excessWeight = board.Vector{1, 10, 1, 10, 1}
+
+// A manager that runs out takes the cluster with it, so it keeps a share for itself, and counts this many times more.
+const (
+	managerReserve = 0.1
+	managerWeight  = 10
+)
+
+// exhaustion is how far a node is past the end of its memory or disk, with extra added.
+// It is convex, so that what cannot be avoided is shared out.
+func exhaustion(node *board.Node, extra *board.Vector) (sum float64) {
+	limit, weight := 1.0, 1.0
+	if node.Manager {
+		limit, weight = 1-managerReserve, managerWeight
+	}
+	for _, r := range [...]int{board.Memory, board.Disk} {
+		if over := node.Share(r, node.Used[r]+extra[r]) - limit; over > board.Tolerance {
+			sum += weight * over * (1 + over)
+		}
+	}
+	return sum
+}
 
 // pullLoad is the load that a replica is spared by not having to pull its image.
 const pullLoad = 0.02
@@ -139,8 +164,8 @@ func (x *weights) cost(node *board.Node, bias float64) float64 {
 // score is auto's measure of a balanced plan, or of the part of one that a move touches.
 type score struct {
 	penalty
-	// excess grows with every load above a ceiling.
-	excess float64
+	// exhaustion outranks excess, which grows with every load above a ceiling.
+	exhaustion, excess float64
 	// loads holds every node's load on every resource. Of two plans, the better
 	// has the lower highest load, or else the lower next highest, and so on.
 	loads []float64
@@ -152,6 +177,7 @@ func (s *score) reset() { *s = score{loads: s.loads[:0]} }
 
 func (x *balancer) addNode(s *score, n int) {
 	node := &x.board.Nodes[n]
+	s.exhaustion += exhaustion(node, &board.Vector{})
 	for _, r := range x.resources {
 		if node.Capacity[r] == 0 {
 			continue
@@ -194,6 +220,8 @@ func (s *score) beats(other *score) bool {
 	switch {
 	case s.shape != other.shape:
 		return s.shape < other.shape
+	case s.exhaustion < other.exhaustion-tiny || s.exhaustion > other.exhaustion+tiny:
+		return s.exhaustion < other.exhaustion
 	case s.excess < other.excess-tiny || s.excess > other.excess+tiny:
 		return s.excess < other.excess
 	case s.missed != other.missed:

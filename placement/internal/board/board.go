@@ -51,6 +51,8 @@ type Node struct {
 	// Now and Outlook are of the running replicas, and [Board.Charge] leaves them alone.
 	Now     Vector
 	Outlook Outlook
+	// Manager says that the cluster depends on the node.
+	Manager bool
 	// Ceiling is a fraction of capacity.
 	Ceiling float64
 	// Doubt is added to the load of a node without a fresh sample, for ranking only.

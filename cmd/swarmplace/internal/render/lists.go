@@ -74,6 +74,7 @@ func (o Output) TasksJSON(tasks []coordinator.Task) error {
 func (o Output) Data(list []coordinator.Data) {
 	meaning := map[coordinator.DataState]cell{
 		coordinator.DataHeld:   {"held to its node", green},
+		coordinator.DataAway:   {"away: it runs on another node's copy", red},
 		coordinator.DataKept:   {"kept for the next deploy", faint},
 		coordinator.DataUnheld: {"unheld: Swarm may restart it elsewhere", yellow},
 	}

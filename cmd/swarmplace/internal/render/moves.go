@@ -78,7 +78,7 @@ type stuckJSON struct {
 func stuckOf(list []placement.Stuck) []stuckJSON {
 	entries := []stuckJSON{}
 	for _, stuck := range list {
-		entries = append(entries, stuckJSON(stuck))
+		entries = append(entries, stuckJSON{stuck.Service, stuck.Node, stuck.Obstacle})
 	}
 	return entries
 }

@@ -16,6 +16,8 @@ const (
 	barWidth = 10
 	// nearCeilingPercent is how close to the ceiling a bar turns yellow.
 	nearCeilingPercent = 15
+	// noticeablePercent is how far the expected load must be above the measured for a note to explain it.
+	noticeablePercent = 5
 )
 
 func nodesByName(cluster coordinator.Cluster) map[string]*placement.Node {
@@ -37,8 +39,9 @@ func (o Output) Nodes(cluster coordinator.Cluster, statuses []placement.NodeStat
 	for _, r := range resources {
 		header = append(header, cell{text: strings.ToUpper(r.String())})
 	}
-	rows := [][]cell{append(header, plain("TASKS", "CLASS", "HEADROOM")...)}
+	rows := [][]cell{append(header, plain("TASKS", "CLASS", "HEADROOM", "RESERVED")...)}
 	estimated := false
+	var notes []string
 	for _, status := range statuses {
 		node := nodes[status.Node]
 		estimated = estimated || node.Stale && !node.Down
@@ -49,19 +52,36 @@ func (o Output) Nodes(cluster coordinator.Cluster, statuses []placement.NodeStat
 		}
 		row = append(row, cell{text: strconv.Itoa(status.Tasks)})
 		if node.Down {
-			rows = append(rows, append(row, plain("-", "-")...))
+			rows = append(rows, append(row, plain("-", "-", "-")...))
 			continue
 		}
 		headroom := cell{text: fmt.Sprintf("%.0f%% %s", status.HeadroomPercent, status.Fullest)}
 		if status.HeadroomPercent < 0 {
 			headroom.colour = red
 		}
-		rows = append(rows, append(row, cell{text: status.Class.String()}, headroom))
+		rows = append(rows, append(row, cell{text: status.Class.String()}, headroom, reservedCell(node, status)))
+		if r := status.Fullest; !node.Stale && percentOf(status.Expected.Get(r)-node.Used.Get(r), node.Capacity.Get(r)) >= noticeablePercent {
+			notes = append(notes, fmt.Sprintf("%s uses %.0f%% %s now, and is expected to reach %.0f%%, by its past peaks and the replicas that are starting",
+				node.Name, percentOf(node.Used.Get(r), node.Capacity.Get(r)), r, status.CeilingPercent-status.HeadroomPercent))
+		}
 	}
 	o.table(rows)
+	o.Line("")
+	o.Line("CLASS is the resource that a node has most of to spare, as a share of the cluster's.")
+	o.Line("HEADROOM is how far the expected load of its fullest resource is under its ceiling.")
+	for _, note := range notes {
+		o.Line("%s", note)
+	}
 	if estimated {
 		o.Line("~ estimated from reservations and declared sizes, for lack of a fresh sample")
 	}
+}
+
+func percentOf(part, whole int64) float64 { return 100 * float64(part) / float64(max(1, whole)) }
+
+func reservedCell(node *placement.Node, status placement.NodeStatus) cell {
+	cpus, memory := percentOf(status.Reserved.NanoCPUs, node.Reservable.NanoCPUs), percentOf(status.Reserved.MemoryBytes, node.Reservable.MemoryBytes)
+	return cell{text: fmt.Sprintf("%.0f%% cpu %.0f%% memory", cpus, memory)}
 }
 
 func stateCell(node *placement.Node) cell {
@@ -130,6 +150,9 @@ type nodeJSON struct {
 	Capacity        amountsJSON  `json:"capacity"`
 	Used            amountsJSON  `json:"used"`
 	Expected        amountsJSON  `json:"expected"`
+	Reserved        amountsJSON  `json:"reserved"`
+	Reservable      amountsJSON  `json:"reservable"`
+	CeilingPercent  float64      `json:"ceiling_percent"`
 	Fullest         string       `json:"fullest"`
 	HeadroomPercent float64      `json:"headroom_percent"`
 	History         *historyJSON `json:"history,omitempty"`
@@ -150,7 +173,9 @@ func (o Output) NodesJSON(cluster coordinator.Cluster, statuses []placement.Node
 			Name: node.Name, Role: node.Role(), State: "ready", Availability: node.Availability.String(), Stale: node.Stale,
 			Class: status.Class.String(), Tasks: status.Tasks,
 			Capacity: amountsOf(node.Capacity), Used: amountsOf(node.Used), Expected: amountsOf(status.Expected),
-			Fullest: status.Fullest.String(), HeadroomPercent: rounded(status.HeadroomPercent),
+			Fullest: status.Fullest.String(), HeadroomPercent: rounded(status.HeadroomPercent), CeilingPercent: status.CeilingPercent,
+			Reserved:   amountsOf(status.Reserved),
+			Reservable: amountsOf(placement.Resources{NanoCPUs: node.Reservable.NanoCPUs, MemoryBytes: node.Reservable.MemoryBytes}),
 		}
 		if node.Down {
 			entry.State = "down"

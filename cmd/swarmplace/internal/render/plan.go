@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -55,11 +56,15 @@ func notesOn(result coordinator.Result) []string {
 	var notes []string
 	for _, service := range result.Plan.Services {
 		if review := result.Review.Services[service.Name]; len(review.Changed) > 0 {
-			restarts := "restarts nothing"
-			if review.Restarts > 0 {
-				restarts = "restarts " + counted(review.Restarts, "replica")
+			var effects []string
+			if review.Stops > 0 {
+				effects = append(effects, "stops "+counted(review.Stops, "replica"))
 			}
-			notes = append(notes, fmt.Sprintf("%s changes %s, and %s", service.Name, strings.Join(review.Changed, ", "), restarts))
+			if review.Restarts > 0 {
+				effects = append(effects, "restarts "+counted(review.Restarts, "replica"))
+			}
+			effect := cmp.Or(strings.Join(effects, " and "), "restarts nothing")
+			notes = append(notes, fmt.Sprintf("%s changes %s, and %s", service.Name, strings.Join(review.Changed, ", "), effect))
 		}
 		if service.Home != "" && service.Action != placement.None {
 			notes = append(notes, fmt.Sprintf("%s is held to %s, the home of its data: if that node is lost it waits, and does not start empty elsewhere", service.Name, service.Home))
@@ -176,6 +181,7 @@ type serviceJSON struct {
 	Network  string         `json:"network,omitempty"`
 	Changed  []string       `json:"changed,omitempty"`
 	Restarts int            `json:"restarts,omitempty"`
+	Stops    int            `json:"stops,omitempty"`
 	*explanationJSON
 }
 
@@ -217,7 +223,8 @@ func planDocument(result coordinator.Result, failure error) planJSON {
 		review := result.Review.Services[service.Name]
 		entry := serviceJSON{
 			Name: service.Name, Action: string(service.Action), Nodes: nodeMap(service.Nodes),
-			Unplaced: service.Unplaced, Reason: service.Reason(), Home: service.Home, Network: service.Network, Changed: review.Changed, Restarts: review.Restarts,
+			Unplaced: service.Unplaced, Reason: service.Reason(), Home: service.Home, Network: service.Network,
+			Changed: review.Changed, Restarts: review.Restarts, Stops: review.Stops,
 		}
 		if service.Strategy != result.Plan.Strategy {
 			entry.Strategy = string(service.Strategy)

@@ -36,7 +36,10 @@ func (t *target) Prepare(_ context.Context, d diff.Diff, plan placement.Plan) (b
 		if !c.IsDue(plan) {
 			continue
 		}
-		put := reconciler.Put{Version: t.wanted[i], Replaces: t.State.Services[name].Layout(), Counts: map[string]int{}}
+		put := reconciler.Put{Version: t.wanted[i], Replaces: t.State.Services[name].Layout(), Counts: map[string]int{}, Slots: map[int]string{}}
+		for slot, node := range planned.Slots {
+			put.Slots[slot] = t.HostID(node)
+		}
 		for _, count := range planned.Nodes {
 			put.Counts[t.HostID(count.Node)] = count.Replicas
 		}

@@ -104,6 +104,10 @@ func (b *Backend) beside(wanted, running placement.Service) diff.Service {
 		return !slices.Contains(running.Volumes, volume) && slices.ContainsFunc(b.snapshot.Nodes, isRemote)
 	})
 	wanted.History = running.History
+	// A snapshot writes what the agents have found as a label.
+	if running.Data == placement.DataShared && backend.HasSharedData(&wanted, b.snapshot.Nodes) {
+		wanted.Data = placement.DataShared
+	}
 	if running.Image = cmp.Or(running.Image, wanted.Image); sameImage(running.Image, wanted.Image) {
 		wanted.Image, wanted.Platforms = running.Image, running.Platforms
 		// The image may declare a volume of its own.

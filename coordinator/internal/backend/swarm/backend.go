@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	api "github.com/moby/moby/api/types/swarm"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/internal/logstream"
+	"github.com/swarmplace/swarmplace/internal/wire"
 )
 
 const (
@@ -37,16 +39,22 @@ type Backend struct {
 	raw     *http.Client
 	headers map[string]string
 	notify  func(backend.Event)
+	// send gives agents an order, and exits holds their answers on why tasks ended, by task ID.
+	send  Send
+	exits sync.Map
 	// clockOffset is the manager's clock less ours.
 	clockOffset time.Duration
 }
 
+// Send passes an order to agents, and returns their answers by node ID.
+type Send func(context.Context, wire.Orders) (map[string]wire.Answer, error)
+
 // New checks that docker, which info describes, is a Swarm manager. notify must be safe for concurrent use.
-func New(docker client.APIClient, headers map[string]string, info system.Info, notify func(backend.Event)) (*Backend, error) {
+func New(docker client.APIClient, headers map[string]string, info system.Info, send Send, notify func(backend.Event)) (*Backend, error) {
 	if err := checkManager(info.Swarm); err != nil {
 		return nil, fmt.Errorf("the Docker engine at %s is not a Swarm manager: %w", docker.DaemonHost(), err)
 	}
-	b := &Backend{docker: docker, raw: newRawClient(docker), headers: headers, notify: notify}
+	b := &Backend{docker: docker, raw: newRawClient(docker), headers: headers, send: send, notify: notify}
 	if now, err := time.Parse(time.RFC3339Nano, info.SystemTime); err == nil {
 		b.clockOffset = time.Until(now)
 	}

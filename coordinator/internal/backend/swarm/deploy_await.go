@@ -36,6 +36,7 @@ func (d *Deployment) Await(ctx context.Context, services []string) ([]backend.Ou
 		if err != nil {
 			return nil, failures(monitors, err)
 		}
+		d.backend.explainExits(ctx, v)
 		// A task may crash only because another service is not up yet.
 		othersStarting := slices.ContainsFunc(monitors, (*monitor).startingWell)
 		finished := true

@@ -3,6 +3,7 @@ package swarm
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	api "github.com/moby/moby/api/types/swarm"
@@ -83,19 +84,23 @@ func (m *monitor) observe(service *api.Service, tasks swarmrules.TaskList, other
 		return
 	}
 	crashLoop := m.noteFailures(tasks, othersStarting)
-	if m.isSent() && swarmrules.IsHalted(service) {
+	// Swarm pauses an update for any task that ends early, even one that is meant to.
+	isOnlyPaused := swarmrules.UpdateStateOf(service) == api.UpdateStatePaused && m.lastError == "" && !swarmrules.HasNewVersion(service, tasks) &&
+		tasks.Any(func(task *api.Task) bool { return m.before[task.ID] == nil && swarmrules.IsScheduledRun(&m.spec, task) })
+	if m.isSent() && swarmrules.IsHalted(service) && !isOnlyPaused {
 		m.judgeHalt(service)
 		return
 	}
 	current := m.currentTasks(service, tasks)
-	unproven := m.count(service, current)
+	unproven := m.count(service, current, tasks)
 	oldLeft := tasks.Any(func(task *api.Task) bool {
 		// Swarm does not update a global service's task on a paused node.
 		passedOver := servicespec.IsGlobal(&m.spec) && m.atEnd[task.NodeID] == 0
 		return swarmrules.IsLive(task) && !passedOver && m.before[task.ID] != nil && m.deployment.backend.replaces(m.applied, task, service)
 	})
 	blocked := current.Where(func(task *api.Task) bool { return swarmrules.IsUnassigned(task) || swarmrules.IsUnschedulable(task) })
-	if len(blocked) == 0 || tasks.Any(m.deployment.backend.isStopping) {
+	takesTurns := servicespec.IsJob(&m.spec) && len(current.Live()) > len(blocked)
+	if len(blocked) == 0 || takesTurns || tasks.Any(m.deployment.backend.isStopping) {
 		m.blockedSince = time.Now()
 	}
 	m.blockedSince = cmp.Or(m.blockedSince, time.Now())
@@ -110,7 +115,7 @@ func (m *monitor) observe(service *api.Service, tasks swarmrules.TaskList, other
 		m.set(backend.Failed, "its tasks keep failing: "+m.lastError)
 	case oldLeft && swarmrules.UpdateStateOf(service) == api.UpdateStatePaused:
 		m.set(backend.Failed, fmt.Sprintf("its last update is still paused; resume it with `docker service update %s`, or roll it back", m.spec.Name))
-	case missing > 0 && !servicespec.IsGlobal(&m.spec) && missing <= min(m.planned.Unplaced, len(blocked.Where(swarmrules.IsUnschedulable))) && unproven == 0:
+	case missing > 0 && m.spec.Mode.Replicated != nil && missing <= min(m.planned.Unplaced, len(blocked.Where(swarmrules.IsUnschedulable))) && unproven == 0:
 		m.set(backend.Stuck, swarmrules.TaskError(blocked[0]))
 	case missing > 0 && len(blocked) > 0 && time.Since(m.blockedSince) > unschedulableLimit:
 		m.set(backend.Failed, swarmrules.TaskError(blocked[0]))
@@ -137,7 +142,7 @@ func (m *monitor) busyPhase() backend.Phase {
 // noteFailures counts the tasks that have newly failed, and reports whether a replica is in a crash loop.
 func (m *monitor) noteFailures(tasks swarmrules.TaskList, excusable bool) (crashLoop bool) {
 	for _, task := range tasks {
-		exited := swarmrules.IsComplete(task) && servicespec.RestartsAlways(&m.spec) && m.before[task.ID] == nil
+		exited := swarmrules.IsComplete(task) && servicespec.RestartsAlways(&m.spec) && m.before[task.ID] == nil && !swarmrules.IsScheduledRun(&m.spec, task)
 		if (swarmrules.HasFailed(task) || exited) && !m.counted[task.ID] {
 			m.counted[task.ID], m.lastError = true, swarmrules.TaskError(task)
 			if !excusable {
@@ -184,7 +189,7 @@ func (m *monitor) currentTasks(service *api.Service, tasks swarmrules.TaskList) 
 }
 
 // count sets how many replicas are wanted and ready, and returns how many of those have yet to settle.
-func (m *monitor) count(service *api.Service, current swarmrules.TaskList) (unproven int) {
+func (m *monitor) count(service *api.Service, current, tasks swarmrules.TaskList) (unproven int) {
 	switch job := service.Spec.Mode.ReplicatedJob; {
 	case job != nil && job.TotalCompletions != nil:
 		m.event.Wanted = int(*job.TotalCompletions)
@@ -196,7 +201,7 @@ func (m *monitor) count(service *api.Service, current swarmrules.TaskList) (unpr
 	m.event.Ready = 0
 	for _, task := range current {
 		switch {
-		case swarmrules.IsComplete(task) && !servicespec.RestartsAlways(&m.spec):
+		case swarmrules.IsComplete(task) && !servicespec.RestartsAlways(&m.spec), m.awaitsItsNextRun(task, tasks):
 			m.event.Ready++
 		case swarmrules.IsRunning(task) && !servicespec.IsJob(&m.spec):
 			m.event.Ready++
@@ -209,6 +214,17 @@ func (m *monitor) count(service *api.Service, current swarmrules.TaskList) (unpr
 		}
 	}
 	return unproven
+}
+
+// awaitsItsNextRun reports whether a task is only waiting out the delay after a run of its own version that ended well.
+func (m *monitor) awaitsItsNextRun(task *api.Task, tasks swarmrules.TaskList) bool {
+	i := slices.Index(tasks, task)
+	for _, last := range slices.Backward(tasks[:max(0, i)]) {
+		if swarmrules.ReplicaOf(last) == swarmrules.ReplicaOf(task) && swarmrules.HasEnded(last) && last.Status.State != api.TaskStateShutdown {
+			return task.DesiredState == api.TaskStateReady && swarmrules.IsScheduledRun(&m.spec, last) && !swarmrules.TaskDifference(last, &task.Spec).AltersTasks()
+		}
+	}
+	return false
 }
 
 func (m *monitor) waitingFor(current swarmrules.TaskList) string {

@@ -49,6 +49,8 @@ const (
 	byShrinking
 	byRolling
 	byGrowing
+	// inTurns is for a job with tasks that wait for room. They would take that of any change made after it.
+	inTurns
 	// A global service needs no steering. It goes last, since no node can be labelled during its update.
 	asGlobal
 )
@@ -187,6 +189,8 @@ func (c *change) chooseMethod() method {
 	switch {
 	case servicespec.IsGlobal(&c.spec):
 		return asGlobal
+	case servicespec.IsJob(&c.spec) && c.planned.Unplaced > 0:
+		return inTurns
 	case servicespec.IsJob(&c.spec) || c.replacesAll() || len(c.doomed) > 0:
 		return byRolling
 	case c.current == nil || servicespec.Replicas(&c.spec) > servicespec.Replicas(&c.current.Spec):

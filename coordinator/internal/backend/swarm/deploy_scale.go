@@ -17,6 +17,10 @@ import (
 // resize creates or scales a service. earlier holds the changes that have been made before it.
 func (d *Deployment) resize(ctx context.Context, c *applied, earlier []*applied) error {
 	goal := &steering.Resize{Rules: d.state.rules(&c.model, c.id()), Replicas: int(servicespec.Replicas(&c.spec)), Target: c.afterWrite}
+	goal.Slots = map[int]string{}
+	for slot, node := range c.planned.Slots {
+		goal.Slots[slot] = d.state.nodeIDs[node]
+	}
 	if reason := d.whyUnsteered(c); reason != "" {
 		c.drift = reason
 		return d.sendOnce(ctx, c)

@@ -43,6 +43,9 @@ func (s *State) Inventory() backend.Inventory {
 			inventory.UnenforcedLevels = append(inventory.UnenforcedLevels, service.Spec.Name)
 		}
 		inventory.Held[service.Spec.Name] = s.isHeld(service.Spec.Name)
+		if _, isRecorded := s.homes[service.Spec.Name]; !isRecorded && len(model.Volumes) > 0 {
+			inventory.Unrecorded = append(inventory.Unrecorded, service.Spec.Name)
+		}
 
 		starting := tasks.Where(func(task *api.Task) bool { return swarmrules.IsLive(task) && !swarmrules.IsRunning(task) })
 		for _, task := range append(tasks.Where(swarmrules.IsRunning), starting...) {

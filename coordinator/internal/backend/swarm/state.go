@@ -169,5 +169,11 @@ func (s *State) networkDrivers() map[string]string {
 			drivers[n.ID], drivers[n.Name] = n.Driver, n.Driver
 		}
 	}
+	// The list leaves out Swarm's stand-in for the host's network.
+	for i := range s.services {
+		for _, attachment := range s.services[i].Spec.TaskTemplate.Networks {
+			drivers[attachment.Target] = cmp.Or(drivers[attachment.Target], "host")
+		}
+	}
 	return drivers
 }

@@ -85,6 +85,10 @@ func (s *steered) Look(ctx context.Context, after time.Duration) (steering.Servi
 	case s.isOvertaken(service):
 		return steering.Service{}, errForeignUpdate
 	}
+	// An agent may be slow to answer, and a narrowed service must not wait for it.
+	if !steering.IsNarrowed(&service.Spec) && len(s.labels) == 0 {
+		s.lock.backend.explainExits(ctx, v)
+	}
 	seen := s.lock.backend.describe(service, tasks)
 	seen.Labels, s.replicas, s.active = maps.Clone(s.labels), seen.Replicas, tasks.Live().PerNode()
 	s.lock.setUnfinished(s.name, seen.Steered || seen.RollbackSteered || len(seen.Labels) > 0)

@@ -41,6 +41,8 @@ type Put struct {
 	Replaces string `json:"replaces"`
 	// Counts is keyed by host ID. It leaves out the replicas that have ended, or wait for a host.
 	Counts map[string]int `json:"counts"`
+	// Slots gives the host that a new replica must have, by slot number.
+	Slots map[int]string `json:"slots,omitempty"`
 }
 
 // Move sends one replica to another host.
@@ -187,7 +189,7 @@ func (st *Status) put(p Put) error {
 			staying = append(staying, slot)
 		}
 	}
-	s.arrange(p.Counts, staying)
+	s.arrange(p.Counts, p.Slots, staying)
 	return nil
 }
 
@@ -195,7 +197,7 @@ func (st *Status) put(p Put) error {
 func (s *Slot) HasFailedForGood() bool { return s.Task != nil && s.Task.Ended && s.Task.ExitCode != 0 }
 
 // arrange gives the slots the planned hosts, with as few changes as can be.
-func (s *Service) arrange(counts map[string]int, staying []*Slot) {
+func (s *Service) arrange(counts map[string]int, owned map[int]string, staying []*Slot) {
 	isGlobal := s.Current.Spec.Mode.Global != nil
 	var kept, spare []*Slot
 	for _, slot := range s.Slots {
@@ -209,6 +211,16 @@ func (s *Service) arrange(counts map[string]int, staying []*Slot) {
 			spare = append(spare, slot)
 		}
 	}
+	taken := map[int]bool{}
+	for _, slot := range s.Slots {
+		taken[slot.Number] = true
+	}
+	for _, number := range slices.Sorted(maps.Keys(owned)) {
+		if host := owned[number]; !taken[number] && counts[host] > 0 {
+			kept, taken[number] = append(kept, &Slot{Number: number, HostID: host}), true
+			counts[host]--
+		}
+	}
 	var hosts []string
 	for _, id := range slices.Sorted(maps.Keys(counts)) {
 		hosts = append(hosts, slices.Repeat([]string{id}, max(0, counts[id]))...)
@@ -216,10 +228,6 @@ func (s *Service) arrange(counts map[string]int, staying []*Slot) {
 	wanted := len(kept) + len(hosts)
 	if !isGlobal {
 		wanted = int(servicespec.Replicas(&s.Current.Spec))
-	}
-	taken := map[int]bool{}
-	for _, slot := range s.Slots {
-		taken[slot.Number] = true
 	}
 	for number := 1; len(kept) < wanted; {
 		next := &Slot{}

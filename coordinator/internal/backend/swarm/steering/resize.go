@@ -2,6 +2,7 @@ package steering
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -17,6 +18,8 @@ type Resize struct {
 	Replicas int
 	// Target is where the replicas are to be. Without it, Swarm chooses.
 	Target Counts
+	// Slots gives the node that a new replica must have, by slot number. With any, replicas are added one at a time.
+	Slots map[int]string
 	// Drift is the first known reason why they may end up elsewhere.
 	Drift string
 
@@ -118,7 +121,7 @@ func (r *Resize) clearMarks(s Service) Step {
 }
 
 func (r *Resize) add(s Service) Step {
-	narrowing, count, isCertain := r.nextAdd(s, r.Target)
+	narrowing, count, isCertain := r.nextAdd(s, r.nextTarget(s))
 	if !isCertain && !r.CanPoint() {
 		r.Drift = cmp.Or(r.Drift, "a service with a registry login and a spread preference can be steered only to nodes that it is not on")
 	} else if !isCertain {
@@ -130,6 +133,32 @@ func (r *Resize) add(s Service) Step {
 	}
 	r.adding = true
 	return Add{narrowing, replicas}
+}
+
+// nextTarget is the target, or if the slots matter, the part of it that the next replica makes up. That takes the lowest free slot.
+func (r *Resize) nextTarget(s Service) Counts {
+	if len(r.Slots) == 0 {
+		return r.Target
+	}
+	taken, next := map[int]bool{}, 1
+	for _, one := range s.slots() {
+		taken[one.Slot] = true
+	}
+	for taken[next] {
+		next++
+	}
+	target, spare := s.active(), maps.Clone(r.Target)
+	for slot, node := range r.Slots {
+		if !taken[slot] {
+			spare[node]--
+		}
+	}
+	free := slices.DeleteFunc(spare.Nodes(), func(node string) bool { return target[node] >= spare[node] })
+	if node := cmp.Or(append([]string{r.Slots[next]}, free...)...); node != "" {
+		target[node]++
+		return target
+	}
+	return r.Target
 }
 
 func (r *Resize) remove(s Service) Step {

@@ -1,0 +1,45 @@
+package agent
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/swarmplace/swarmplace/internal/wire"
+)
+
+func TestAPathIsOnTheNetworkIfItsOwnMountIs(t *testing.T) {
+	mounts := []*mountinfo.Info{
+		{Mountpoint: "/", FSType: "ext4"}, {Mountpoint: "/mnt/nfs", FSType: "autofs"}, {Mountpoint: "/mnt/nfs", FSType: "nfs4"},
+		{Mountpoint: "/mnt/nfs/cache", FSType: "xfs"}, {Mountpoint: "/gluster", FSType: "fuse.glusterfs"},
+	}
+	for path, want := range map[string]bool{
+		"/mnt/nfs": true, "/mnt/nfs/pages": true, "/gluster/a": true, "/mnt/nfs2": false, "/mnt": false, "/mnt/nfs/cache/a": false,
+	} {
+		if got := isOnNetwork(path, mounts); got != want {
+			t.Errorf("%s: got %t", path, got)
+		}
+	}
+}
+
+func TestAVolumeIsMeasuredByItsFiles(t *testing.T) {
+	root, changed := t.TempDir(), time.Now().Add(time.Hour).UTC().Truncate(time.Second)
+	for _, err := range []error{
+		os.Mkdir(filepath.Join(root, "base"), 0o700), os.WriteFile(filepath.Join(root, "base", "table"), make([]byte, 300), 0o600),
+		os.WriteFile(filepath.Join(root, "log"), make([]byte, 20), 0o600), os.Symlink("/usr", filepath.Join(root, "link")),
+		os.Chtimes(filepath.Join(root, "base", "table"), changed, changed),
+	} {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got, want := measureFolder(t.Context(), root), (wire.VolumeSize{Bytes: 320, ChangedAt: changed}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	if got := measureFolder(t.Context(), filepath.Join(root, "gone")); !got.Partial {
+		t.Errorf("a folder that cannot be read gives %+v", got)
+	}
+}

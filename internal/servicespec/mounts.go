@@ -1,0 +1,135 @@
+package servicespec
+
+import (
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"text/template"
+
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/mount"
+	"github.com/moby/moby/api/types/swarm"
+
+	"github.com/swarmplace/swarmplace/internal/swarmrules/volume"
+	"github.com/swarmplace/swarmplace/placement"
+)
+
+func isType(m mount.Mount, kind mount.Type) bool {
+	return strings.EqualFold(string(m.Type), string(kind))
+}
+
+func volumeDriver(m mount.Mount) mount.Driver {
+	if !isType(m, mount.TypeVolume) || m.VolumeOptions == nil || m.VolumeOptions.DriverConfig == nil {
+		return mount.Driver{}
+	}
+	return *m.VolumeOptions.DriverConfig
+}
+
+func isLocal(driver mount.Driver) bool { return driver.Name == "" || driver.Name == "local" }
+
+// The local driver also mounts these file systems, which keep no data on the node.
+var keptElsewhere = []string{"nfs", "nfs3", "nfs4", "cifs", "smb3", "smbfs", "ceph", "glusterfs", "tmpfs"}
+
+// KeepsDataOnNode reports whether a volume with this driver and these options is stored on its node.
+func KeepsDataOnNode(driver string, options map[string]string) bool {
+	return isLocal(mount.Driver{Name: driver}) && !slices.Contains(keptElsewhere, strings.ToLower(options["type"]))
+}
+
+// Every host has its own of these, and a service that mounts one wants that of the host it is on.
+var (
+	systemTrees = []string{
+		"/proc", "/sys", "/dev", "/run", "/var/run", "/tmp", "/lib/modules", "/var/log/journal", "/usr/share/zoneinfo",
+		"/var/lib/docker/containers", "/etc/ssl/certs",
+	}
+	systemPaths = []string{
+		"/", "/var/log", "/var/lib/docker", "/var/lib/docker/volumes", "/usr/bin/docker",
+		"/etc/localtime", "/etc/timezone", "/etc/hostname", "/etc/hosts", "/etc/machine-id", "/etc/resolv.conf", "/etc/os-release",
+	}
+)
+
+func isSystemPath(source string) bool {
+	source = path.Clean(source)
+	return slices.Contains(systemPaths, source) || strings.HasSuffix(source, ".sock") ||
+		slices.ContainsFunc(systemTrees, func(tree string) bool { return source == tree || strings.HasPrefix(source, tree+"/") })
+}
+
+// perTask stands for what no two tasks have in common.
+const perTask = "{{.Task.ID}}"
+
+// expand fills in a template as far as the service decides it, and leaves the placeholders of package volume.
+func expand(text string, spec *swarm.ServiceSpec) string {
+	if !strings.Contains(text, "{{") {
+		return text
+	}
+	fields := map[string]map[string]any{
+		"Service": {"Name": spec.Name, "Labels": spec.Labels},
+		"Node":    {"ID": volume.NodeID, "Hostname": volume.Hostname},
+		"Task":    {"Slot": volume.Slot},
+	}
+	if IsGlobal(spec) {
+		fields["Task"]["Slot"] = volume.NodeID
+	}
+	var expanded strings.Builder
+	join := func(parts ...string) string { return strings.Join(parts, "") }
+	parsed, err := template.New("").Option("missingkey=error").Funcs(template.FuncMap{"join": join}).Parse(text)
+	if err != nil || parsed.Execute(&expanded, fields) != nil {
+		return perTask
+	}
+	// A template that cuts or tests a placeholder has to be left to Swarm.
+	if rest := volume.InSlot(volume.OnNode(expanded.String(), "n", "", ""), 1); strings.ContainsAny(rest, "{}") || branches.MatchString(text) {
+		return perTask
+	}
+	return expanded.String()
+}
+
+var branches = regexp.MustCompile(`\{\{-?\s*(if|with|range)\b`)
+
+// readMounts fills in what the mounts say about a service's data.
+func readMounts(service *placement.Service, spec *swarm.ServiceSpec) {
+	hasOtherData := false
+	for _, m := range spec.TaskTemplate.ContainerSpec.Mounts {
+		source, driver := expand(m.Source, spec), volumeDriver(m)
+		isOwn := source == "" || source == perTask || strings.Contains(source, volume.Slot)
+		hostPath := ""
+		switch {
+		case isType(m, mount.TypeBind) || m.Type == "":
+			if !strings.Contains(source, "{{") && (m.BindOptions == nil || !m.BindOptions.CreateMountpoint) {
+				hostPath, service.Binds = source, append(service.Binds, source)
+			}
+			if m.ReadOnly || isSystemPath(source) {
+				continue
+			}
+			service.LocalData = true
+		case !isType(m, mount.TypeVolume) || !KeepsDataOnNode(driver.Name, driver.Options):
+			continue
+		case strings.Contains(source, volume.Slot) && spec.Mode.Replicated != nil && Replicas(spec) <= 1:
+			service.Volumes = append(service.Volumes, volume.InSlot(source, 1))
+		case isOwn:
+			if service.LocalData = true; strings.Contains(source, volume.Slot) {
+				service.SlotVolumes = append(service.SlotVolumes, source)
+			}
+		default:
+			service.Volumes = append(service.Volumes, source)
+			if device := driver.Options["device"]; path.IsAbs(device) && strings.Contains(driver.Options["o"], "bind") {
+				hostPath, service.Binds = device, append(service.Binds, device)
+			}
+		}
+		service.Collides = service.Collides || !isOwn && !m.ReadOnly
+		hasOtherData, service.DataPaths = hasOtherData || hostPath == "", append(service.DataPaths, hostPath)
+	}
+	if hasOtherData {
+		service.DataPaths = nil
+	}
+	for _, list := range []*[]string{&service.Volumes, &service.SlotVolumes, &service.Binds, &service.DataPaths} {
+		*list = slices.Compact(slices.Sorted(slices.Values(*list)))
+	}
+}
+
+// HasImageVolume reports whether a container has a volume that only its image asked for.
+func HasImageVolume(c *container.InspectResponse) bool {
+	return c.HostConfig != nil && slices.ContainsFunc(c.Mounts, func(point container.MountPoint) bool {
+		asked := slices.ContainsFunc(c.HostConfig.Mounts, func(m mount.Mount) bool { return path.Clean(m.Target) == point.Destination })
+		return point.Type == mount.TypeVolume && !asked
+	})
+}
