@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/docker/cli/cli/compose/template"
 	"github.com/docker/cli/cli/compose/types"
 	"github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
@@ -83,7 +84,7 @@ func Load(options Options) (*Stack, error) {
 	if !files.needsCompose() {
 		stack, isLoaded, err := build(files, (*project).load)
 		// Once Docker's loader has taken the files, Docker would deploy them as they are.
-		if isLoaded {
+		if isLoaded || files.dockerAccepts() {
 			return stack, err
 		}
 		asStack, files.warnings, files.unset = err, files.readWarnings, nil
@@ -227,7 +228,12 @@ func (p *project) stackName(given string) (string, error) {
 	if declared.node.Kind != yaml.ScalarNode {
 		return "", p.fault(at, "must be a string")
 	}
-	name, err := p.substitute(declared.node.Value, p.environment.lookup)
+	name, err := p.fill(declared.node.Value, p.environment)
+	// Under another name it would be another stack, with empty volumes.
+	if dockers, refusal := template.Substitute(declared.node.Value, p.environment.lookup); refusal == nil && dockers != name && checkStackName(dockers) == nil {
+		p.warnAt(at, "Docker's reading of the variables here names the stack, and drops what follows a hyphen; for Compose's, write ${NAME}, which makes it another stack")
+		name, err = dockers, nil
+	}
 	if err == nil {
 		err = checkStackName(name)
 	}

@@ -106,7 +106,8 @@ func parseAsWritten(text []byte, lookup func(string) (string, bool)) (variables,
 	return parsed, nil
 }
 
-var openQuote = regexp.MustCompile(`(?m)^[^#=\n]+=("[^"\n]*|'[^'\n]*)$`)
+// severalLines matches a quoted value that spans lines, unless its last line is an assignment itself.
+var severalLines = regexp.MustCompile(`(?m)^[\w.-]+=("[^"]*\n[^"=\n]*=*"|'[^']*\n[^'=\n]*=*')[ \t]*$`)
 
 // readServiceEnvFile takes a file as written, unless only Compose's syntax makes sense of it.
 // known holds what a $ in that syntax can name.
@@ -119,19 +120,22 @@ func (p *project) readServiceEnvFile(path string, known variables) (variables, e
 	if p.reading == dockerReading || refusal != nil && !p.isCompose {
 		return dockers, refusal
 	}
-	composes, _, err := parseDotEnv(path, text, known)
-	if p.reading == composeReading || refusal != nil || err == nil && openQuote.Match(text) {
-		p.hasOtherReadings = true
-		return p.readDotEnv(path, known)
-	}
-	ours, err := parseAsWritten(text, func(name string) (string, bool) {
+	composes, _, _ := parseDotEnv(path, text, known) // then Compose has no reading of it
+	ours, refusal := parseAsWritten(severalLines.ReplaceAll(text, nil), func(name string) (string, bool) {
 		if value, isSet := p.environment[name]; isSet {
 			return value, true
 		}
 		return os.LookupEnv(name)
 	})
-	p.hasOtherReadings = p.hasOtherReadings || !maps.Equal(ours, dockers) || p.isCompose && !maps.Equal(ours, composes)
-	return ours, err
+	if p.reading == composeReading || refusal != nil {
+		return p.readDotEnv(path, known)
+	}
+	for _, entry := range severalLines.FindAll(text, -1) {
+		name, quoted, _ := strings.Cut(strings.TrimSpace(string(entry)), "=")
+		ours[name] = quoted[1 : len(quoted)-1]
+	}
+	p.hasOtherReadings = p.hasOtherReadings || !maps.Equal(ours, dockers) || !maps.Equal(ours, composes)
+	return ours, nil
 }
 
 // inlineEnvFiles returns a file's content with each service's env files moved into its environment,
@@ -152,7 +156,7 @@ func (p *project) inlineEnvFiles(content object, named map[string][]string) (_ o
 		}
 		for _, path := range paths {
 			if !p.interpolated {
-				if path, err = p.substitute(path, p.environment.lookup); err != nil {
+				if path, err = p.fill(path, p.environment); err != nil {
 					return content, nil //nolint:nilerr // The loader stops at the same variable, and says where it is.
 				}
 			}
@@ -168,6 +172,7 @@ func (p *project) inlineEnvFiles(content object, named map[string][]string) (_ o
 			maps.Copy(fromFiles, parsed)
 			named[name] = append(named[name], path)
 		}
+		p.warnOfOutranked(name, own, fromFiles)
 		service = maps.Clone(service)
 		delete(service, "env_file")
 		service["environment"] = p.withDefaults(service["environment"], fromFiles)
@@ -179,11 +184,31 @@ func (p *project) inlineEnvFiles(content object, named map[string][]string) (_ o
 	return content, nil
 }
 
+// warnOfOutranked covers a difference between the loaders: under Docker's, a later file's env_file outranks an earlier file's environment.
+func (p *project) warnOfOutranked(service string, own object, fromFiles variables) {
+	for _, name := range slices.Sorted(maps.Keys(own)) {
+		setsIt, hasEnvFile := p.locate(path{"services", service, "environment", name}), p.locate(path{"services", service, "env_file"})
+		isLater := slices.Index(p.files, hasEnvFile.file) > slices.Index(p.files, setsIt.file) && hasEnvFile.steps == 3
+		if value, has := fromFiles[name]; has && p.interpolated && isLater && value != own[name] {
+			p.warn(fmt.Sprintf("%s: environment %s outranks the env_file of a later file, as in Compose; in a stack file it would not", setsIt, name))
+		}
+	}
+}
+
 // withDefaults adds variables to a service's environment, which is a list or a mapping, where that does not set them.
 func (p *project) withDefaults(environment any, defaults variables) any {
 	escape := strings.NewReplacer("$", "$$").Replace
 	if p.interpolated {
 		escape = strings.Clone
+	}
+	// The schema refuses an entry that is in a list twice.
+	listed, _ := textsOf(environment)
+	for _, entry := range listed {
+		if !p.interpolated {
+			entry, _ = p.fill(entry, p.environment) // the loader reports a bad variable
+		}
+		name, _, _ := strings.Cut(entry, "=")
+		delete(defaults, name)
 	}
 	entries, all := []any{}, object{}
 	for name, value := range defaults {

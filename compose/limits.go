@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/compose-spec/compose-go/v2/paths"
 	"github.com/compose-spec/compose-go/v2/template"
 	"go.yaml.in/yaml/v3"
 
@@ -36,10 +37,10 @@ type bounds struct {
 }
 
 // checkLimits is for when the variables are known.
-func (p *project) checkLimits() error {
+func (p *project) checkLimits(known variables) error {
 	b := &bounds{project: p, checked: map[string]bool{}}
 	for _, f := range p.files {
-		if err := b.check(textfile.Name(f.path), p.workingDir, f.root, p.environment); err != nil {
+		if err := b.check(textfile.Name(f.path), p.workingDir, f.root, known); err != nil {
 			return err
 		}
 	}
@@ -48,8 +49,9 @@ func (p *project) checkLimits() error {
 
 func (b *bounds) check(name, folder string, root *yaml.Node, known variables) error {
 	text := func(node *yaml.Node) string {
-		filled, _ := template.SubstituteWithOptions(node.Value, known.lookup, template.WithoutLogging) // the loader reports a bad variable
-		return filled
+		filled := node.Value
+		divertLog(func() { filled, _ = template.Substitute(filled, known.lookup) }) // the loader reports a bad variable
+		return paths.ExpandUser(filled)
 	}
 	var faults []error
 	note := func(node *yaml.Node, err error) {
@@ -70,9 +72,6 @@ func (b *bounds) check(name, folder string, root *yaml.Node, known variables) er
 		return nil
 	}
 	for _, service := range withMerged(valuesOf(childOf(root, "services"))...) {
-		for _, file := range itemsOf(childOf(service, "label_file")) {
-			note(file, b.addVariables(within(folder, text(file)), variables{}))
-		}
 		for _, file := range itemsOf(inherited(childOf(service, "extends"), "file")) {
 			path := within(folder, text(file))
 			note(file, b.checkStack(path, filepath.Dir(path), known))
@@ -111,7 +110,7 @@ func isReadable(path string) (bool, error) {
 	return true, nil
 }
 
-// addVariables checks a file of labels or variables, and adds them to known.
+// addVariables checks a file of variables, and adds them to known.
 func (b *bounds) addVariables(path string, known variables) error {
 	if ok, err := isReadable(path); !ok {
 		return err

@@ -1,6 +1,7 @@
 package compose_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -23,7 +24,8 @@ func TestFilesPastALimitAreRefusedWithItsName(t *testing.T) {
 		"aliases.yml": aliases, "large.env": "", "growing.env": "A0=x\n" + repeated(30, "A%[2]d=${A%[1]d}${A%[1]d}\n"),
 		"labels.yml": "services: {other: {image: x, label_file: $FILE}}", "names.env": "FILE=/dev/zero",
 	})
-	if err := os.Truncate("large.env", 33<<20); err != nil {
+	t.Setenv("HOME", os.Getenv("PWD"))
+	if err := errors.Join(os.Truncate("large.env", 33<<20), os.Link("large.env", "shop.labels")); err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range []struct{ text, envFile, want string }{
@@ -41,6 +43,9 @@ func TestFilesPastALimitAreRefusedWithItsName(t *testing.T) {
 		{text: "    env_file: ${FILE:-large.env}", want: "large.env is larger than 32 MiB"},
 		{text: "    label_file: /dev/zero", want: "larger than 32 MiB"},
 		{text: "    label_file: ${FILE:-large.env}", want: "large.env is larger than 32 MiB"},
+		{text: "    label_file: ${COMPOSE_PROJECT_NAME}.labels", want: "larger than 32 MiB"},
+		{text: "    label_file: ~/shop.labels", want: "larger than 32 MiB"},
+		{text: "include: ['${COMPOSE_PROJECT_NAME}.labels']", want: "larger than 32 MiB"},
 		{text: "    label_file: growing.env", want: "expands to more than 32 MiB"},
 		{text: "    extends: {file: '${FILE:-aliases.yml}', service: a}", want: "more than 500000 values"},
 		{text: "    ports: ['${PORTS:-1-65535}:80', '${PORTS:-1-65535}:81/udp']", want: "over 100000 ports"},

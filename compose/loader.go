@@ -22,22 +22,25 @@ import (
 
 // load merges the files with Docker's loader.
 func (p *project) load() (*types.Config, error) {
-	if err := cmp.Or(p.checkLimits(), p.checkVersions()); err != nil {
+	if err := cmp.Or(p.checkLimits(p.environment), p.checkVersions()); err != nil {
 		return nil, err
 	}
-	contents := make([]map[string]any, len(p.files))
-	for i, f := range p.files {
-		contents[i] = f.content
-	}
-	config, logged, err := p.runLoader(contents...)
+	config, logged, err := p.runLoader(p.contents()...)
 	if err != nil {
 		return nil, p.diagnose(err)
 	}
 	slices.Sort(logged)
-	for _, message := range logged {
+	for _, message := range slices.DeleteFunc(logged, namesAnUnsetVariable) {
 		p.warn(message)
 	}
 	return config, nil
+}
+
+func (p *project) contents() (contents []object) {
+	for _, f := range p.files {
+		contents = append(contents, f.content)
+	}
+	return contents
 }
 
 func (p *project) checkVersions() error {

@@ -51,14 +51,22 @@ func (p *project) looksLikeCompose() bool {
 // would make of the same settings.
 func (p *project) loadAsCompose() (*types.Config, error) {
 	p.isCompose = true
-	if err := cmp.Or(p.useDotEnv(), p.checkLimits()); err != nil {
+	if err := p.useDotEnv(); err != nil {
 		return nil, err
 	}
 	name, err := p.stackName(p.options.Name)
 	if err != nil {
 		return nil, err
 	}
+	known := maps.Clone(p.environment)
+	known["COMPOSE_PROJECT_NAME"] = composeloader.NormalizeProjectName(name)
+	if err := p.checkLimits(known); err != nil {
+		return nil, err
+	}
 	model, err := p.runComposeLoader(name)
+	if err == nil {
+		err = p.readLabelFiles(model)
+	}
 	if err != nil {
 		return nil, p.composeFault(err)
 	}
@@ -103,17 +111,36 @@ func (p *project) runComposeLoader(name string) (model *composetypes.Project, er
 			func(o *composeloader.Options) {
 				o.SetProjectName(composeloader.NormalizeProjectName(name), true)
 				// Docker's converter gives the names and the default network, and checks the references.
-				o.SkipNormalization, o.SkipConsistencyCheck, o.SkipResolveEnvironment = true, true, true
+				o.SkipNormalization, o.SkipConsistencyCheck = true, true
+				// The loader would read these files without a limit.
+				o.SkipResolveEnvironment, o.SkipResolveLabels = true, true
 				o.Interpolate.Substitute = func(text string, lookup composetemplate.Mapping) (string, error) { return p.substitute(text, lookup) }
 			})
 	})
 	for _, message := range slices.Sorted(slices.Values(logged)) {
-		// The name of such a variable is part of a value, in a file of labels or of an include's variables.
-		if !strings.Contains(message, "obsolete") && !strings.Contains(message, "variable is not set") {
+		if !strings.Contains(message, "obsolete") && !namesAnUnsetVariable(message) {
 			p.warn(message)
 		}
 	}
 	return model, err
+}
+
+// readLabelFiles adds to each service's labels those of its files.
+func (p *project) readLabelFiles(model *composetypes.Project) error {
+	for _, name := range model.ServiceNames() {
+		service, labels := model.Services[name], variables{}
+		for _, path := range service.LabelFiles {
+			parsed, err := p.readDotEnv(path, labels)
+			if err != nil {
+				return err
+			}
+			maps.Copy(labels, parsed)
+		}
+		maps.Copy(labels, service.Labels)
+		service.Labels = composetypes.Labels(labels)
+		model.Services[name] = service
+	}
+	return nil
 }
 
 var (

@@ -28,7 +28,7 @@ const (
 var readingWarnings = map[reading]string{
 	dockerReading: "`docker stack deploy` misreads this, as it does a variable within a default, a hyphen in or after a variable, " +
 		"and a value of several lines; it is read as Compose reads it",
-	composeReading: "Compose would drop the quotes, comment or $ that the env file has here; it is taken as written, as `docker stack deploy` takes it",
+	composeReading: "Compose would drop the quotes, comment, spaces or $ that the env file has here; it is taken as written, as `docker stack deploy` takes it",
 }
 
 // substitute fills in the variables in text.
@@ -56,10 +56,27 @@ func (p *project) substitute(text string, lookup func(string) (string, bool)) (s
 	return ours, err
 }
 
+// fill is substitute for use outside a loader, where nothing else keeps its log from being printed.
+func (p *project) fill(text string, known variables) (filled string, err error) {
+	divertLog(func() { filled, err = p.substitute(text, known.lookup) })
+	return filled, err
+}
+
+// namesAnUnsetVariable reports whether a loader's warning is one that can show part of a value, taken for a variable's name.
+func namesAnUnsetVariable(logged string) bool { return strings.Contains(logged, "variable is not set") }
+
+// dockerAccepts reports whether Docker's loader takes the files, by its own reading of them.
+func (p *project) dockerAccepts() bool {
+	reader := *p
+	reader.reading = dockerReading
+	_, _, err := reader.runLoader(p.contents()...)
+	return err == nil && p.checkVersions() == nil
+}
+
 // readOtherwise finds the services that another reading gives, and warns where they differ.
 func (s *Stack) readOtherwise(load func(*project) (*types.Config, error)) {
 	for _, other := range []reading{dockerReading, composeReading} {
-		if !s.project.hasOtherReadings || other == composeReading && !s.project.isCompose {
+		if !s.project.hasOtherReadings {
 			return
 		}
 		reader := *s.project

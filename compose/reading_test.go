@@ -36,6 +36,7 @@ func TestValuesAreReadAlikeWhateverOtherKeysAFileHas(t *testing.T) {
 		"quotes in an env file":      {envFile: "KEY=\"hunter2\" # note\n", want: `"hunter2" # note`},
 		"a lone quote":               {envFile: "KEY=\"hunter2\n", want: `"hunter2`},
 		"a value of several lines":   {envFile: "KEY=\"hunter2\nTail9word==\n\"\n", want: "hunter2\nTail9word==\n"},
+		"a dollar in a default":      {value: "${A:-hunter2$Tail9word}", want: "hunter2"},
 		"a shell's env file":         {envFile: "export KEY='hunter2'\n", want: "hunter2"},
 		"an env file from Windows":   {envFile: powerShell("KEY=hunter2\n"), want: "hunter2"},
 	} {
@@ -56,6 +57,9 @@ func TestValuesAreReadAlikeWhateverOtherKeysAFileHas(t *testing.T) {
 				told := fmt.Sprint(stack.Warnings)
 				if strings.Contains(told, "hunter2") || strings.Contains(told, "Tail9word") {
 					t.Errorf("a warning shows part of the value: %s", told)
+				}
+				if strings.Contains(test.want, "#") && !strings.Contains(told, "shop_web: environment KEY: Compose would drop") {
+					t.Errorf("no warning says that the comment is part of the value: %s", told)
 				}
 				if test.value != "" && !strings.Contains(told, "shop_web: environment KEY: `docker stack deploy` misreads") {
 					t.Errorf("no warning names the setting: %s", told)
@@ -115,5 +119,46 @@ func TestAnUnsetVariableInAConstraintIsNamed(t *testing.T) {
 	_, err := loadWeb(t, `deploy: {placement: {constraints: ["node.labels.tier == ${TIER}"]}}`)
 	if err == nil || !strings.Contains(err.Error(), "empty, because not set: TIER") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAFileThatDockerAcceptsNeverGetsDotEnv(t *testing.T) {
+	inFolder(t, map[string]string{"web.env": "TZ=UTC\n", ".env": "A=dev\nB=dev\n"})
+	stack, err := loadWeb(t, `env_file: web.env, environment: ["TZ=${Z:-UTC}", "KEY=${A:-prod}"]`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := envOf(stack); !slices.Equal(got, []string{"KEY=prod", "TZ=UTC"}) {
+		t.Errorf("the environment is %q", got)
+	}
+	if _, err := loadWeb(t, `environment: {KEY: "${B:?on-call}"}`); err == nil {
+		t.Error("a required variable was taken from .env")
+	}
+}
+
+func TestAValueOfSeveralLinesLeavesTheOthersAsWritten(t *testing.T) {
+	inFolder(t, map[string]string{"web.env": "A=x$y\nKEY=\"--BEGIN KEY--\nab==\n--END KEY--\"\nP='one\nQ=two'\n"})
+	stack, err := loadWeb(t, "env_file: web.env")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := envOf(stack); !slices.Equal(got, []string{"A=x$y", "KEY=--BEGIN KEY--\nab==\n--END KEY--", "P='one", "Q=two'"}) {
+		t.Errorf("the environment is %q", got)
+	}
+}
+
+func TestAnOverrideWhoseEnvFileLosesIsWarnedOf(t *testing.T) {
+	inFolder(t, map[string]string{
+		"a.yml": "services: {web: {image: x, environment: {KEY: own}}}", "b.yml": "services: {web: {env_file: b.env, pull_policy: always}}", "b.env": "KEY=file",
+	})
+	if told := fmt.Sprint(mustLoad(t, compose.Options{Files: []string{"a.yml", "b.yml"}}).Warnings); !strings.Contains(told, "environment KEY outranks") {
+		t.Errorf("the warnings are %s", told)
+	}
+}
+
+func TestAStackKeepsItsName(t *testing.T) {
+	stack := mustLoad(t, compose.Options{Files: []string{"-"}, Environ: []string{"A=prod"}, Stdin: strings.NewReader("name: $A-shop\nservices: {web: {image: x}}")})
+	if stack.Name != "prod" || !strings.Contains(fmt.Sprint(stack.Warnings), "write ${NAME}") {
+		t.Errorf("it is named %s, with the warnings %q", stack.Name, stack.Warnings)
 	}
 }

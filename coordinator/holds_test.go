@@ -98,6 +98,9 @@ func TestABindMountOnANetworkFileSystemIsNoLocalData(t *testing.T) {
 		c.agents.on("n2", func(h *hostScript) { h.paths = pages })
 		c.deployOn(nodes, deploy("s", wiki), "n1")
 		c.wantNoFit(drain("n1"))
+		c.setAvailability(swarm.NodeAvailabilityDrain, "n2")
+		wantEqual(c, "the services with local data", len(c.data()), 1)
+		c.setAvailability(swarm.NodeAvailabilityActive, "n2")
 
 		c.agents.on("n2", func(h *hostScript) { h.remotePaths = pages })
 		wantEqual(c, "the local data", c.data(), nil)
@@ -120,5 +123,12 @@ func TestEachSlotReturnsToItsOwnVolume(t *testing.T) {
 				wantEqual(c, fmt.Sprint("the node of slot ", task.Slot), task.Node, owner)
 			}
 		}
+	})
+}
+
+func TestAnAdoptionLeavesAnotherNodesCopyAlone(t *testing.T) {
+	onSwarm(t, evenNodes[:2], func(c *cluster) {
+		c.run(deploy("s", withVolume(app("one", "", 1, constrained("node.hostname == n1"))), withVolume(app("two", "", 1, constrained("node.hostname == n2")))))
+		c.wantStops(0, func() { c.run(adopt("s_one", "n1")) })
 	})
 }

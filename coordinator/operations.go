@@ -60,7 +60,7 @@ func (c *Coordinator) Activate(ctx context.Context, node string) error {
 
 // Adopt makes node the home of a service's volumes, and of every service that
 // shares one, and returns their names. It waits until they run there. It refuses a node
-// that they cannot run on and, unless force is set, one that is not known to have the volumes.
+// that they cannot run on and, unless force is set, one where they would start empty.
 func (c *Coordinator) Adopt(ctx context.Context, service, node string, force bool) (adopted []string, err error) {
 	return c.executor.Adopt(ctx, service, node, force)
 }

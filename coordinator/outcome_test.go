@@ -87,3 +87,18 @@ func TestAJobsTasksTakeTurnsBesideTheStacksServices(t *testing.T) {
 		c.wantNoFit(deploy("t", app("job", "", 3, "mode: replicated-job", "resources: {reservations: {memory: 40G}}")))
 	})
 }
+
+func TestAnUnhealthyServerIsNotTakenForAScheduledRun(t *testing.T) {
+	withAgents(t, evenNodes[:1], func(c *cluster) {
+		c.agents.on("n1", func(h *hostScript) { h.unhealthy = true })
+		server := withKeys(app("app", "EXIT_AFTER=2s", 1, "restart_policy: {delay: 1h}"), "healthcheck: {test: check}")
+		detached := options
+		detached.Detach = true
+		_, err := c.runAs(c.command(), deployWith(detached, "s", server))
+		c.must(err)
+		time.Sleep(5 * time.Minute)
+		if _, err := c.runAs(c.command(), deploy("s", server)); err == nil {
+			c.t.Error("it reported success")
+		}
+	})
+}

@@ -127,10 +127,10 @@ func (e *entry) claimVolumes(whereIs map[string]string) {
 
 // locateVolumes returns the one node that has the service's data, or nothing if there is none yet.
 func (p *problem) locateVolumes(service *Service, whereIs map[string]string, users []*entry) (string, error) {
-	// A copy that only another service may reach is that service's own.
+	// A service that can never be on one node with this one has a copy of its own.
 	isOthers := func(node string) bool {
 		return !p.allows(service, node) && slices.ContainsFunc(users, func(e *entry) bool {
-			return sharesVolume(e.service().Volumes, service.Volumes) && p.allows(e.service(), node)
+			return sharesVolume(e.service().Volumes, service.Volumes) && p.allows(e.service(), node) && !p.canMeet(e.service(), service)
 		})
 	}
 	nodes := map[string]bool{}
@@ -140,10 +140,9 @@ func (p *problem) locateVolumes(service *Service, whereIs map[string]string, use
 		}
 	}
 	if len(nodes) == 0 {
-		// Copies that a service keeps on several nodes are no mystery.
+		// Copies that a running service keeps on several nodes are no mystery.
 		if slices.ContainsFunc(users, func(e *entry) bool {
-			isSpread := !e.held && e.service().Replicas > 1
-			return (isSpread || e.running != nil && len(e.running.Running) > 0) && sharesVolume(e.service().Volumes, service.Volumes)
+			return e.running != nil && len(e.running.Running) > 0 && sharesVolume(e.running.Volumes, service.Volumes) && p.canMeet(e.running, service)
 		}) || p.globalMounts(service.Volumes) {
 			return "", nil
 		}
@@ -171,6 +170,10 @@ func (p *problem) locateVolumes(service *Service, whereIs map[string]string, use
 func (p *problem) allows(service *Service, node string) bool {
 	n, exists := p.nodeIndex[node]
 	return exists && len(p.rules.constraintRejections(service, n)) == 0
+}
+
+func (p *problem) canMeet(a, b *Service) bool {
+	return slices.ContainsFunc(p.nodes, func(node *Node) bool { return p.allows(a, node.Name) && p.allows(b, node.Name) })
 }
 
 // checkUnseenVolumes refuses to start a service empty while a node is about to say whether it has the data.
@@ -222,9 +225,7 @@ func (p *problem) describeHomes() {
 		for _, j := range homeless {
 			a, b := p.entries[i].wanted, p.entries[j].wanted
 			switch {
-			case i == j || !sharesVolume(a.Volumes, b.Volumes):
-			case !slices.ContainsFunc(p.nodes, func(node *Node) bool { return p.allows(a, node.Name) && p.allows(b, node.Name) }):
-				// Their constraints give each a copy of its own.
+			case i == j || !sharesVolume(a.Volumes, b.Volumes) || !p.canMeet(a, b):
 			case b.Replicas == 0: // it will need the node later
 				p.board.Services[i].Eligible = p.board.Services[i].Eligible.Intersect(p.board.Services[j].Eligible)
 			case b.Replicas == 1 && a.Replicas > 0:

@@ -54,8 +54,8 @@ func isSystemPath(source string) bool {
 		slices.ContainsFunc(systemTrees, func(tree string) bool { return source == tree || strings.HasPrefix(source, tree+"/") })
 }
 
-// perTask stands for what no two tasks have in common.
-const perTask = "{{.Task.ID}}"
+// unknown stands for a name that only Swarm can work out.
+const unknown = "{{}}"
 
 // expand fills in a template as far as the service decides it, and leaves the placeholders of package volume.
 func expand(text string, spec *swarm.ServiceSpec) string {
@@ -74,11 +74,11 @@ func expand(text string, spec *swarm.ServiceSpec) string {
 	join := func(parts ...string) string { return strings.Join(parts, "") }
 	parsed, err := template.New("").Option("missingkey=error").Funcs(template.FuncMap{"join": join}).Parse(text)
 	if err != nil || parsed.Execute(&expanded, fields) != nil {
-		return perTask
+		return unknown
 	}
 	// A template that cuts or tests a placeholder has to be left to Swarm.
 	if rest := volume.InSlot(volume.OnNode(expanded.String(), "n", "", ""), 1); strings.ContainsAny(rest, "{}") || branches.MatchString(text) {
-		return perTask
+		return unknown
 	}
 	return expanded.String()
 }
@@ -90,7 +90,7 @@ func readMounts(service *placement.Service, spec *swarm.ServiceSpec) {
 	hasOtherData := false
 	for _, m := range spec.TaskTemplate.ContainerSpec.Mounts {
 		source, driver := expand(m.Source, spec), volumeDriver(m)
-		isOwn := source == "" || source == perTask || strings.Contains(source, volume.Slot)
+		isOwn := source == "" || source == unknown && strings.Contains(m.Source, ".Task") || strings.Contains(source, volume.Slot)
 		hostPath := ""
 		switch {
 		case isType(m, mount.TypeBind) || m.Type == "":
@@ -105,7 +105,7 @@ func readMounts(service *placement.Service, spec *swarm.ServiceSpec) {
 			continue
 		case strings.Contains(source, volume.Slot) && spec.Mode.Replicated != nil && Replicas(spec) <= 1:
 			service.Volumes = append(service.Volumes, volume.InSlot(source, 1))
-		case isOwn:
+		case isOwn || source == unknown:
 			if service.LocalData = true; strings.Contains(source, volume.Slot) {
 				service.SlotVolumes = append(service.SlotVolumes, source)
 			}

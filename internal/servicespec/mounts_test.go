@@ -56,6 +56,7 @@ func TestAVolumeGoesByItsExpandedName(t *testing.T) {
 		{"data-{{ .Task.Slot }}", 1, "[data-1] [] false false"},
 		{"{{join .Service.Name .Task.Slot}}", 2, "[] [shop_db{{.Task.Slot}}] true false"},
 		{"data-{{.Node.Hostname}}", 2, "[data-{{.Node.Hostname}}] [] false true"},
+		{"data-{{.Service.ID}}", 2, "[] [] true true"},
 		{"data-{{.Task.ID}}", 2, "[] [] true false"},
 		{`data-{{if eq .Task.Slot "1"}}a{{end}}`, 1, "[] [] true false"},
 	} {

@@ -149,11 +149,15 @@ func TaskError(task *api.Task) string {
 // shortestPeriod is the least restart delay that is taken for a schedule, and not for a pause after a crash.
 const shortestPeriod = 30 * time.Second
 
-// IsScheduledRun reports whether a task has ended well in a service that runs again after a long delay, a common way to write cron.
-func IsScheduledRun(spec *api.ServiceSpec, task *api.Task) bool {
+// IsScheduled reports whether a service runs again after a long delay, which is a common way to write cron.
+func IsScheduled(spec *api.ServiceSpec) bool {
 	policy := spec.TaskTemplate.RestartPolicy
-	isScheduled := servicespec.RestartsAlways(spec) && policy != nil && policy.Delay != nil && *policy.Delay >= shortestPeriod
-	return isScheduled && IsComplete(task) && task.Status.Err != Unhealthy
+	return servicespec.RestartsAlways(spec) && policy != nil && policy.Delay != nil && *policy.Delay >= shortestPeriod
+}
+
+// IsScheduledRun reports whether a task of such a service is known to have ended well.
+func IsScheduledRun(spec *api.ServiceSpec, task *api.Task) bool {
+	return IsScheduled(spec) && IsComplete(task) && TaskError(task) == Exited
 }
 
 func hasHealthCheck(spec *api.TaskSpec) bool {

@@ -184,12 +184,22 @@ func Pause(ctx context.Context, d time.Duration) error {
 	}
 }
 
+// EverAllowed names the nodes that a failover could give a service, counting those that are down or drained, since they can come back.
+func EverAllowed(nodes []placement.Node, service *placement.Service) []string {
+	nodes = slices.Clone(nodes)
+	for i := range nodes {
+		nodes[i].Down, nodes[i].Availability = false, placement.Active
+	}
+	allowed, _ := placement.Eligible(nodes, service) // a service that cannot be read has a warning of its own
+	return allowed
+}
+
 // HasSharedData reports whether all of a service's data is in host paths that every node which could run it has on a network file system.
 func HasSharedData(service *placement.Service, nodes []placement.Node) bool {
 	if service.Data != "" || len(service.DataPaths) == 0 {
 		return false
 	}
-	allowed, _ := placement.Eligible(nodes, service) // a service that cannot be read is allowed nowhere
+	allowed := EverAllowed(nodes, service)
 	return len(allowed) > 0 && !slices.ContainsFunc(nodes, func(node placement.Node) bool {
 		runsHere := slices.ContainsFunc(service.Running, func(replica placement.Replica) bool { return replica.Node == node.Name })
 		isLocal := func(path string) bool {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/internal/wire"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -60,12 +61,7 @@ func (c *Cluster) LostHolds() (lost []LostHold) {
 		if c.Held[home.Service] || service.Mode.IsJob() {
 			continue
 		}
-		// A node that is down or drained can come back, and take the service.
-		nodes := slices.Clone(c.Snapshot.Nodes)
-		for i := range nodes {
-			nodes[i].Down, nodes[i].Availability = false, placement.Active
-		}
-		allowed, _ := placement.Eligible(nodes, service) // a service that cannot be read has a warning of its own
+		allowed := backend.EverAllowed(c.Snapshot.Nodes, service)
 		if slices.ContainsFunc(allowed, func(node string) bool { return node != home.Node }) {
 			lost = append(lost, LostHold{Home: home})
 		}

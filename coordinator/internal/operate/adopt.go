@@ -32,6 +32,9 @@ func (e *Executor) Adopt(ctx context.Context, service, node string, force bool) 
 			if err := checkAdoption(&cluster, name, node, p.result[name], force); err != nil {
 				return p, badinput.Mark(err)
 			}
+			if target := cluster.Node(node); !force && len(p.result[name]) > 0 && (target.Stale || target.VolumesUnknown) {
+				notices = append(notices, fmt.Sprintf("no agent says whether %s has the volumes of %s; if it has not, that starts empty", node, name))
+			}
 			if from := runsElsewhere(cluster.Service(name), node); from != "" {
 				notices = append(notices, fmt.Sprintf("%s stops on %s, whose copy stays as it is, and starts on %s", name, from, node))
 			}
@@ -112,6 +115,11 @@ func sharers(cluster *observe.Cluster, service string) map[string][]string {
 	} else if i := slices.IndexFunc(homes, func(h placement.Home) bool { return h.Service == service }); i >= 0 {
 		group[service] = homes[i].Volumes
 	}
+	// A volume of the same name on another node is another copy.
+	if i := slices.IndexFunc(homes, func(h placement.Home) bool { return h.Service == service }); i >= 0 {
+		here := homes[i].Node
+		homes = slices.DeleteFunc(slices.Clone(homes), func(h placement.Home) bool { return h.Node != here })
+	}
 	for shared, grown := group[service], true; grown; {
 		grown = false
 		for _, home := range homes {
@@ -151,7 +159,7 @@ func checkAdoption(cluster *observe.Cluster, service, node string, volumes []str
 		case force || isInUse || !target.Stale && slices.Contains(target.Volumes, volume):
 		case !isUnknown:
 			return fmt.Errorf("%s has no volume %s, so %s would start empty; restore the volume there first, or pass --force", node, volume, service)
-		case running != nil:
+		case running != nil && len(running.Running) > 0:
 			return fmt.Errorf("no agent says whether %s has the volume %s, so %s might start empty; check that it has, and pass --force", node, volume, service)
 		}
 	}

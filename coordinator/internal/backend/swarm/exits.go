@@ -19,7 +19,7 @@ func (b *Backend) explainExits(ctx context.Context, v view) {
 		for _, task := range v.tasks[id] {
 			status := &task.Status
 			isExit := swarmrules.IsComplete(task) && status.Err == "" && status.ContainerStatus != nil && servicespec.RestartsAlways(&service.Spec)
-			if !isExit || b.age(task.UpdatedAt) > recentRestart {
+			if !isExit || b.age(task.UpdatedAt) > recentRestart && !swarmrules.IsScheduled(&service.Spec) {
 				continue
 			}
 			if _, wasAsked := b.exits.Load(task.ID); !wasAsked {
