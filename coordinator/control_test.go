@@ -123,13 +123,21 @@ func TestRandomStacksFareNoWorseThanUnderSwarm(t *testing.T) {
 					}
 					return len(filled)
 				}
-				for _, s := range services {
-					if s.writes && len(control[s.name]) == s.replicas && len(ours[s.name]) < s.replicas {
-						c.t.Errorf("the writers of %s share a node: %v", s.name, ours)
+				// Where a node has room for only one of two services, Swarm's order picks which is spread. So the stack counts as a whole.
+				tally := func(layouts map[string]counts) (apart, filled int) {
+					for _, s := range services {
+						if s.writes && len(layouts[s.name]) == s.replicas {
+							apart++
+						}
+						if s.spreads {
+							filled += zones(layouts[s.name])
+						}
 					}
-					if s.spreads && zones(ours[s.name]) < zones(control[s.name]) {
-						c.t.Errorf("%s leaves a zone empty: %v", s.name, ours)
-					}
+					return apart, filled
+				}
+				apart, filled := tally(ours)
+				if theirsApart, theirsFilled := tally(control); apart < theirsApart || filled < theirsFilled {
+					c.t.Errorf("%d services have their writers apart, and %d zones are filled; under Swarm %d and %d: %v", apart, filled, theirsApart, theirsFilled, ours)
 				}
 			})
 		})

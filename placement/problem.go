@@ -177,6 +177,7 @@ func (p *problem) describeServices() error {
 		if s.Eligible, err = p.rules.eligible(service); err != nil {
 			return err
 		}
+		s.Crowded = service.Collides && service.Replicas > len(s.Eligible.Nodes())
 	}
 	return nil
 }

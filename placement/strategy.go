@@ -95,11 +95,32 @@ func (o SAPSOOptions) config() sapso.Config {
 	return config
 }
 
-// solve hands each service that needs nodes to its strategy. Auto goes last,
-// since it alone can work around whatever the others have done.
+// solve places the jobs last, so that tasks which end, and can take turns, do not cost a service its spread.
+// If that leaves a job no room at all, everything is placed as one batch.
 func (p *problem) solve(ctx context.Context) error {
+	var lasting, jobs []*board.Service
+	all := p.unsettled()
+	for _, s := range all {
+		if p.entries[s.Index].service().Mode.IsJob() && s.Rules == nil {
+			jobs = append(jobs, s)
+		} else {
+			lasting = append(lasting, s)
+		}
+	}
+	if len(jobs) == 0 || len(lasting) == 0 {
+		return p.solveBatch(ctx, all)
+	}
+	if err := cmp.Or(p.solveBatch(ctx, lasting), p.solveBatch(ctx, jobs)); err != nil || board.Short(jobs) == 0 {
+		return err
+	}
+	p.board.Clear(all)
+	return p.solveBatch(ctx, all)
+}
+
+// solveBatch hands each service to its strategy. Auto goes last, since it alone can work around whatever the others have done.
+func (p *problem) solveBatch(ctx context.Context, services []*board.Service) error {
 	batches := map[Strategy][]*board.Service{}
-	for _, s := range p.unsettled() {
+	for _, s := range services {
 		name := p.strategyOf(&p.entries[s.Index])
 		batches[name] = append(batches[name], s)
 	}

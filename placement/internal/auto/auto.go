@@ -53,6 +53,9 @@ func (a Auto) Place(ctx context.Context, b *board.Board, services []*board.Servi
 			return err
 		}
 	}
+	if !a.JustFit && !a.Effort.None {
+		reshape(ctx, b, services)
+	}
 	switch {
 	case a.JustFit || a.Pack && board.Short(services) > 0:
 	case a.Pack:

@@ -20,6 +20,8 @@ type Service struct {
 	MaxPerNode int
 	// Spread holds Swarm's spread preferences, outermost first.
 	Spread []Level
+	// Crowded says that the last level of Spread keeps replicas apart, and that there are too few nodes for that.
+	Crowded bool
 	// Reach, where set, caps the replicas that Swarm can be steered to put on
 	// each node. It gives way only when nothing else fits.
 	Reach func(node int) int
@@ -117,7 +119,11 @@ func (s *Service) Lopsidedness(n, others int) (penalty int64) {
 		penalty = 1
 	}
 	for level := range s.Spread {
-		penalty += int64(s.InGroup(level, n)) << (1 + levelBits*max(0, spreadLevels-1-level))
+		rank := max(0, spreadLevels-1-level)
+		if s.Crowded && level == len(s.Spread)-1 {
+			rank = 0 // so it gives way to a service whose replicas can all be apart
+		}
+		penalty += int64(s.InGroup(level, n)) << (1 + levelBits*rank)
 	}
 	return penalty
 }
