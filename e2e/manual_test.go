@@ -102,8 +102,8 @@ func (c cluster) followManual() {
 	c.on("small-2", "docker volume create shop_data")
 	for _, command := range manual(c.tb) {
 		if command.page != "install.md" && command.page != "engines.md" {
-			// A reload takes a moment, in which the agent does not answer.
-			c.waitFor("curl -fs localhost:7948/healthz")
+			// A reload takes a moment, in which the agent does not answer, and the others have yet to report to it.
+			c.waitFor("curl -fs localhost:7948/healthz && swarmplace nodes --require-live")
 			c.run(0, strings.Replace(command.line, "docker service create", "docker service create -q", 1))
 		}
 	}
