@@ -104,9 +104,13 @@ func TestPrometheusAcceptsTheMetricsAndTheRules(t *testing.T) {
 	c.write("large.yml", oneService("V1", 1, "labels: {swarmplace.demand.memory: 1T}"))
 	c.run(3, "swarmplace deploy large.yml")
 	c.run(0, "docker service create -d --name stuck --constraint node.labels.none==here "+lab.WorkloadV1)
+	// Two of the metrics exist only for a service whose hold has been erased.
+	c.deploy("held", oneService("V1", 1, quickly)+"\n    volumes: [data:/data]\nvolumes: {data: {}}\n")
+	c.run(0, "docker stack deploy -c held.yml held")
 	const scrape = "workload get http://127.0.0.1:7948/metrics"
+	c.waitFor(scrape + ` | grep -F 'swarmplace_service_unheld{service="held_app"} 1'`)
 	c.waitFor(scrape + ` | grep -F 'swarmplace_service_unplaced_replicas{service="stuck"} 1'`)
-	manager := c.run(0, scrape, `plans_total{outcome="done"} 1`, `plans_total{outcome="refused"} 1`, `node_load_ratio{node="big",resource="memory"}`, "class=").Stdout
+	manager := c.run(0, scrape, `plans_total{outcome="done"} 2`, `plans_total{outcome="refused"} 1`, `node_load_ratio{node="big",resource="memory"}`, "class=").Stdout
 	for _, metrics := range []string{manager, c.on("big", scrape)} {
 		check := exec.CommandContext(t.Context(), promtool, "check", "metrics")
 		check.Stdin = strings.NewReader(metrics)
