@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"net"
 	"path/filepath"
+	"runtime/debug"
 	"strconv"
 	"sync"
 	"testing"
@@ -14,6 +16,7 @@ import (
 	"github.com/swarmplace/swarmplace/agent"
 	"github.com/swarmplace/swarmplace/coordinator"
 	"github.com/swarmplace/swarmplace/internal/keys"
+	"github.com/swarmplace/swarmplace/internal/testkit/lab"
 	"github.com/swarmplace/swarmplace/internal/testkit/simswarm"
 	"github.com/swarmplace/swarmplace/metrics"
 )
@@ -83,7 +86,7 @@ func TestTheDashboardWithTwoHundredNodesAndMarkup(t *testing.T) {
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	ready, quiet := make(chan struct{}), slog.New(slog.DiscardHandler)
-	for i := range nodes {
+	startAgent := func(i int) *agent.Agent {
 		host, err := agent.New(agent.Config{
 			Engine: engines.Engine(i), KeyPath: filepath.Join(folder, keys.AgentFile), StateDir: t.TempDir(), BindAddr: simswarm.Address(i), Port: port,
 			Capacity: metrics.Usage{NanoCPUs: int64(2+i%7) * 1e9}, Logger: quiet,
@@ -94,21 +97,31 @@ func TestTheDashboardWithTwoHundredNodesAndMarkup(t *testing.T) {
 				t.Error(err)
 			}
 		})
-		if i > 0 {
-			continue
-		}
-		running.Go(func() {
-			err := coordinator.Serve(t.Context(), coordinator.ServeConfig{
-				Agent: host, Docker: engines.Engine(0), Socket: filepath.Join(folder, "s"), StateDir: folder,
-				Web: coordinator.WebConfig{Address: web}, Ready: func() { close(ready) }, Logger: quiet,
-			})
-			if err != nil {
-				t.Error(err)
-			}
-		})
+		return host
 	}
+	manager := startAgent(0)
+	running.Go(func() {
+		err := coordinator.Serve(t.Context(), coordinator.ServeConfig{
+			Agent: manager, Docker: engines.Engine(0), Socket: filepath.Join(folder, "s"), StateDir: folder,
+			Web: coordinator.WebConfig{Address: web}, Ready: func() { close(ready) }, Logger: quiet,
+		})
+		if err != nil {
+			t.Error(err)
+		}
+	})
 	<-ready
 	b := openBrowser(t, "http://"+web)
+
+	// The agents share one machine. If all join at once their probes time out, and
+	// the gossip of suspicions then keeps the processors too busy for it to end.
+	const atOnce = 20
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
+	for started := 2; started <= nodes; started++ {
+		startAgent(started - 1)
+		if started%atOnce == 0 {
+			must(t, lab.Wait(t.Context(), "the agents to report", func(context.Context) error { return equal(len(manager.Link().Load().Nodes), started) }))
+		}
+	}
 	b.see(`all(".node").length == 200 && !all(".state.stale").length`)
 	b.photograph("two-hundred")
 
