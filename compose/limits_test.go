@@ -60,3 +60,16 @@ func TestFilesPastALimitAreRefusedWithItsName(t *testing.T) {
 		}
 	}
 }
+
+// Allocations stand in for time: a loader that expands the ranges makes millions.
+func TestTooManyPortsAreRefusedBeforeAnyLoaderExpandsThem(t *testing.T) {
+	inFolder(t, nil)
+	text := goodStart + "    ports: ['${PORTS:-1-65535}:80', '1-65535:1-65535/udp']"
+	var err error
+	allocations := testing.AllocsPerRun(1, func() {
+		_, err = compose.Load(compose.Options{Files: []string{"-"}, Name: "shop", Stdin: strings.NewReader(text)})
+	})
+	if err == nil || allocations > 65535 {
+		t.Errorf("got %v after %.0f allocations, want a refusal after fewer than one for each port", err, allocations)
+	}
+}

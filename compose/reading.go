@@ -69,8 +69,11 @@ func namesAnUnsetVariable(logged string) bool { return strings.Contains(logged, 
 func (p *project) dockerAccepts() bool {
 	reader := *p
 	reader.reading = dockerReading
+	if reader.checkLimits(p.environment) != nil || p.checkVersions() != nil {
+		return false
+	}
 	_, _, err := reader.runLoader(p.contents()...)
-	return err == nil && p.checkVersions() == nil
+	return err == nil
 }
 
 // readOtherwise finds the services that another reading gives, and warns where they differ.
