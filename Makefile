@@ -61,17 +61,19 @@ lint:
 
 test: lint test-unit test-compat test-lab
 
-# These repeat what other tests do many times over, and take five times as long under the race detector.
+# These repeat what other tests do, many times over or through a long wait, and take five times as long under the race detector.
 exhaustive := RandomOperationsAndFaults|RandomStacks|ADeathAfterAnyWrite|AGateThatCannotBeOpened|ALoneStartFirstReplicaWithASlot|ADrainKeepsTheZones
 exhaustive := $(exhaustive)|NodesAgreeWithSwarmKit|SwarmModelAgrees|KuPSONears|AutoFindsAFit|NoStrategyBreaks|PackKeepsThePriorities
+exhaustive := $(exhaustive)|AnUpdateIsOneWrite|AFailedMoveLeaves|AMoveRestartsOneTask|AnUnhealthyServer|AJobsTasksTakeTurns|AnUpdateThatCanHang|AnUpdateEndsThough|FilesPastALimit
 
 # The race detector needs a C compiler. CI must have one; elsewhere the tests run without.
-# The slowest package is named first, so that the others run beside it.
+# The slowest package is named first, so that the others and the exhaustive tests run beside it.
 test-unit: export GOGC := 400
 test-unit:
 	@if [ -n "$$CI" ] || command -v "$$(go env CC)" >/dev/null; then \
-		CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -skip '$(exhaustive)' ./coordinator $$(go list ./... | grep -v '/e2e$$') && \
-		go test -run '$(exhaustive)' ./coordinator ./placement ./sim; \
+		go test -p 1 -run '$(exhaustive)' ./coordinator ./compose ./placement ./sim & \
+		CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -skip '$(exhaustive)' ./coordinator $$(go list ./... | grep -v '/e2e$$'); \
+		race=$$?; wait $$! && exit $$race; \
 	else \
 		echo 'WARNING: no C compiler, so the unit tests run WITHOUT the race detector.'; \
 		go test $$(go list ./... | grep -v '/e2e$$'); \
