@@ -68,7 +68,8 @@ func TestStatesOfAnUpdate(t *testing.T) {
 				c.Errorf("a new service has the update %+v", s.UpdateStatus)
 			}
 			c.update(env(test.env))
-			rest()
+			// A rollback may stop a task that has no node yet. No agent reports its end, so Swarm waits out the limit.
+			time.Sleep(swarmrules.StopLimit)
 			rest()
 			s, tasks := c.service(), c.tasks()
 			got := verdict{swarmrules.IsUpdating(s), swarmrules.IsHalted(s), swarmrules.HasNewVersion(s, tasks), swarmrules.IsSettled(s, tasks)}
