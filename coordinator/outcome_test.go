@@ -19,7 +19,8 @@ func (c *cluster) wantWithin(limit time.Duration, do func()) {
 func TestAGoodVersionDeploysAgainAfterARollback(t *testing.T) {
 	onSwarm(t, evenNodes, func(c *cluster) {
 		version := func(environment string) operation {
-			return deploy("s", app("app", environment, 3, "update_config: {order: start-first, failure_action: rollback}"))
+			// Without a delay, Swarm sometimes starts on the next slot as it turns back, and leaves two tasks there.
+			return deploy("s", app("app", environment, 3, "update_config: {order: start-first, delay: 1s, failure_action: rollback}"))
 		}
 		c.run(version("VERSION=1"))
 		c.fail(version("VERSION=2, FAIL=1"), "rolled back")

@@ -158,18 +158,6 @@ func TestFailoverInASlowUpdateIsAsFastAsDockers(t *testing.T) {
 	}
 }
 
-func TestAGoodVersionDeploysAfterOneThatWasRolledBack(t *testing.T) {
-	onSwarm(t, evenNodes, func(c *cluster) {
-		version := func(environment string) operation {
-			return deploy("s", app("app", environment, 3, "update_config: {order: start-first, failure_action: rollback}"))
-		}
-		c.run(version(""))
-		c.fail(version("FAIL=1"), "rolled back")
-		c.run(version(""))
-		c.run(scale("s_app", 4))
-	})
-}
-
 func TestADriftThatOverloadsANodeIsRepaired(t *testing.T) {
 	onSwarm(t, unevenNodes, func(c *cluster) {
 		version := func(number int) operation {

@@ -81,7 +81,7 @@ func (d *Deployment) outcomes(monitors []*monitor, v view) []backend.Outcome {
 		}
 		// Stopping it takes an update, which would cost the service its rollback target.
 		if running := v.tasks[m.id()].Where(swarmrules.IsRunning); m.event.Phase == backend.Done && !d.hasAwaited && len(running) > len(running.Latest()) {
-			d.backend.noticef("%s runs more tasks than it has replicas, as Swarm leaves it when a node goes during a start-first update; `docker service update %[1]s` stops the extra", m.spec.Name)
+			d.backend.noticef("%s runs more tasks than it has replicas, as Swarm can leave it when a start-first update is rolled back or loses a node; `docker service update %[1]s` stops the extra", m.spec.Name)
 		}
 		outcomes = append(outcomes, outcome)
 	}
