@@ -85,7 +85,10 @@ func TestRandomChangesKeepTheSchedulerAlive(t *testing.T) {
 		}
 		c.wantSchedulerAlive(fmt.Sprintf("round %d of seed %d", round, seed))
 		if t.Failed() || refusals > 2*changes {
-			t.Fatalf("stopped after %d changes and %d refusals", made, refusals)
+			const describe = `docker inspect -f '{{.Slot}} {{.NodeID}} {{.Status.State}} {{.Spec.ContainerSpec.Env}} {{.Spec.Resources.Reservations.MemoryBytes}} ` +
+				`{{index .Spec.ContainerSpec.Labels "com.docker.stack.namespace"}}' $(docker service ps -q -f desired-state=running $(docker service ls -q))`
+			tasks, _ := c.Manager.Run(t.Context(), "sh", "-c", describe) // the manager may be what has failed
+			t.Fatalf("stopped after %d changes and %d refusals, with these tasks:\n%s", made, refusals, tasks.Stdout)
 		}
 	}
 	t.Logf("%d changes were made, %d of them after a warning, and %d refused", made, warnings, refusals)
