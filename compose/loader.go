@@ -22,7 +22,7 @@ import (
 
 // load merges the files with Docker's loader.
 func (p *project) load() (*types.Config, error) {
-	if err := cmp.Or(p.checkLimits(p.environment), p.checkVersions()); err != nil {
+	if err := p.checkBeforeLoading(); err != nil {
 		return nil, err
 	}
 	config, logged, err := p.runLoader(p.contents()...)
@@ -34,6 +34,11 @@ func (p *project) load() (*types.Config, error) {
 		p.warn(message)
 	}
 	return config, nil
+}
+
+// checkBeforeLoading refuses files that Docker's loader must not be given, such as port ranges that it would expand.
+func (p *project) checkBeforeLoading() error {
+	return cmp.Or(p.checkLimits(p.environment), p.checkVersions())
 }
 
 func (p *project) contents() (contents []object) {

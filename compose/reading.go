@@ -69,7 +69,7 @@ func namesAnUnsetVariable(logged string) bool { return strings.Contains(logged, 
 func (p *project) dockerAccepts() bool {
 	reader := *p
 	reader.reading = dockerReading
-	if reader.checkLimits(p.environment) != nil || p.checkVersions() != nil {
+	if reader.checkBeforeLoading() != nil {
 		return false
 	}
 	_, _, err := reader.runLoader(p.contents()...)
