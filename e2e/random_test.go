@@ -85,6 +85,7 @@ func TestRandomChangesKeepTheSchedulerAlive(t *testing.T) {
 		}
 		c.wantSchedulerAlive(fmt.Sprintf("round %d of seed %d", round, seed))
 		if t.Failed() || refusals > 2*changes {
+			// The lab's own report comes after the manager's restart, which replaces tasks.
 			const describe = `docker inspect -f '{{.Slot}} {{.NodeID}} {{.Status.State}} {{.Spec.ContainerSpec.Env}} {{.Spec.Resources.Reservations.MemoryBytes}} ` +
 				`{{index .Spec.ContainerSpec.Labels "com.docker.stack.namespace"}}' $(docker service ps -q -f desired-state=running $(docker service ls -q))`
 			tasks, _ := c.Manager.Run(t.Context(), "sh", "-c", describe) // the manager may be what has failed
