@@ -291,8 +291,18 @@ func (t cgroupTree) container(id, membership string) (string, error) {
 			return name, nil
 		}
 	}
-	return "", fmt.Errorf("the container has no cgroup under %s", t[cpuCounter].dir)
+	// With another cgroup-parent too, only a search finds it.
+	top := t[cpuCounter].dir
+	for depth := range maxParentDepth + 1 {
+		if found, _ := fs.Glob(os.DirFS(top), strings.Repeat("*/", depth)+"*"+id+"*"); len(found) > 0 {
+			return "/" + found[0], nil
+		}
+	}
+	return "", fmt.Errorf("the container has no cgroup under %s", top)
 }
+
+// maxParentDepth reaches a rootless engine's containers, which are the deepest seen.
+const maxParentDepth = 4
 
 func exists(name string) bool {
 	_, err := os.Stat(name)

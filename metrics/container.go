@@ -65,6 +65,9 @@ func (s *Sampler) readContainers(containers []Container, now time.Time) []Contai
 		if now.Sub(m.firstAt) < settledAfter || now.Sub(m.readAt) >= settledGap {
 			m.use, m.readAt = s.readContainer(m, now), now
 		}
+		if m.cgroupName != "" && !m.OwnCgroupParent {
+			s.parent = path.Dir(m.cgroupName)
+		}
 		uses[i] = m.use
 		uses[i].Unknown = maps.Clone(m.use.Unknown)
 		for _, resource := range []Resource{CPU, Memory, DiskIO} {
@@ -109,9 +112,6 @@ func (s *Sampler) readContainer(m *containerMeter, now time.Time) ContainerUse {
 			}
 			return use
 		}
-		if !m.OwnCgroupParent {
-			s.parent = path.Dir(m.cgroupName)
-		}
 	}
 	read := func(c controller, counter func(cgroup, *files) (int64, error)) (int64, error) {
 		group, err := s.tree.at(c, m.cgroupName)
@@ -127,7 +127,7 @@ func (s *Sampler) readContainer(m *containerMeter, now time.Time) ContainerUse {
 	}
 	record(CPU, amount, err)
 
-	if amount, err = read(memoryKeeper, cgroup.memoryBytes); err == nil {
+	if amount, err = s.containerMemoryBytes(m.cgroupName); err == nil {
 		amount = m.memory.observe(amount, now)
 	}
 	record(Memory, amount, err)

@@ -96,6 +96,8 @@ type link struct {
 	bitsPerSec int64
 }
 
+func (l link) lacksSpeed() bool { return l.bitsPerSec == 0 }
+
 // findLinks picks the links to measure, so that no packet is counted twice:
 // the physical ones that are up; failing that, those with a default route;
 // failing that, those that lead out of this network namespace.

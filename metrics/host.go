@@ -103,7 +103,7 @@ func (s *Sampler) readMemory(ctx context.Context, now time.Time) reading {
 	}
 	capacity := min(limit, int64(host.Total))
 	// Even under a limit, no more is free than the host has available.
-	used := max(capacity-int64(host.Available), 0)
+	used := max(capacity-int64(host.Available)-s.zfsCacheBytes(), 0)
 	if limit < int64(host.Total) {
 		charged, err := holder.memoryBytes(&s.files)
 		if err != nil {
@@ -121,7 +121,7 @@ func (s *Sampler) readNetwork(_ context.Context, now time.Time) reading {
 	var r reading
 	rates := make(map[string]*duplex, len(s.links))
 	for _, l := range s.links {
-		if l.bitsPerSec == 0 {
+		if l.lacksSpeed() {
 			r.capacityErr = fmt.Errorf("link %s reports no speed: override the network capacity", l.name)
 		}
 		r.capacity += l.bitsPerSec

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"path"
+	"slices"
 	"time"
 
 	"github.com/shirou/gopsutil/v3/common"
@@ -21,7 +22,7 @@ type Config struct {
 	// Root is where the host's root is mounted, for a sampler that runs in a
 	// container with the host's PID namespace. The default is "/".
 	Root string
-	// DataRoot is Docker's data root on the host. The default is /var/lib/docker.
+	// DataRoot is where the engine keeps images and containers' layers on the host. The default is /var/lib/docker.
 	DataRoot string
 	// CgroupDriver is the engine's: "cgroupfs", the default, or "systemd".
 	CgroupDriver string
@@ -48,6 +49,8 @@ type Sampler struct {
 	cgroupIOErr error
 	// parent is the cgroup in which the engine puts containers.
 	parent string
+	// idleSlice has the limits of a parent that has no cgroup yet.
+	idleSlice Usage
 
 	previous    time.Time
 	cpu, diskIO switchable
@@ -89,7 +92,7 @@ func NewSampler(config Config) *Sampler {
 func (s *Sampler) Sample(ctx context.Context, containers []Container) Sample {
 	now := s.now()
 	if s.discovered.IsZero() || now.Sub(s.discovered) >= rediscovery {
-		s.discover()
+		s.discover(ctx)
 		s.discovered = now
 	}
 	ctx = context.WithValue(ctx, common.EnvKey, common.EnvMap{common.HostProcEnvKey: s.proc, common.HostSysEnvKey: s.sys})
@@ -98,7 +101,7 @@ func (s *Sampler) Sample(ctx context.Context, containers []Container) Sample {
 	for resource, read := range map[Resource]func(context.Context, time.Time) reading{
 		CPU: s.readCPU, Memory: s.readMemory, Network: s.readNetwork, Disk: s.readDisk, DiskIO: s.readDiskIO,
 	} {
-		r := read(ctx, now)
+		r := s.withinIdleSlice(resource, read(ctx, now))
 		if override := *s.override.field(resource); override > 0 {
 			r.capacity, r.capacityErr = override, nil
 		} else if r.capacityErr == nil && r.capacity <= 0 {
@@ -111,9 +114,14 @@ func (s *Sampler) Sample(ctx context.Context, containers []Container) Sample {
 	return sample
 }
 
-func (s *Sampler) discover() {
+func (s *Sampler) discover(ctx context.Context) {
 	s.tree = parseMounts(s.root, s.files.text(s.self+"/mountinfo"))
+	s.findParent(ctx)
 	s.links, s.linksErr = findLinks(&s.files, s.sys+"/class/net", s.self+"/net/route")
+	// Wi-Fi beside a cable must not cost the host its network capacity. An override is for all links.
+	if timed := slices.DeleteFunc(slices.Clone(s.links), link.lacksSpeed); len(timed) > 0 && s.override.NetworkBitsPerSec == 0 {
+		s.links = timed
+	}
 	s.disks, s.disksErr = findDisks(&s.files, s.sys+"/block")
 	s.cgroupIOErr = s.disksErr
 	if top, err := s.tree.at(blockIO, "/"); err == nil && !top.countsIO(&s.files) {
