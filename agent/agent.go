@@ -12,8 +12,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/moby/moby/client"
+
 	"github.com/swarmplace/swarmplace/agent/internal/runner"
 	"github.com/swarmplace/swarmplace/internal/agentlink"
+	"github.com/swarmplace/swarmplace/internal/engineapi"
 	"github.com/swarmplace/swarmplace/internal/keys"
 	"github.com/swarmplace/swarmplace/internal/wire"
 	"github.com/swarmplace/swarmplace/metrics"
@@ -55,6 +58,9 @@ func New(config Config) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
+	if docker, isWhole := config.Engine.(client.APIClient); isWhole {
+		config.Engine = engineapi.New(docker, nil)
+	}
 	shared, err := keys.LoadAgent(config.KeyPath)
 	if err != nil {
 		return nil, err
@@ -92,6 +98,9 @@ func (a *Agent) Run(ctx context.Context) error {
 		cancel()
 		children.Wait()
 		a.swarm.set(swarmView{})
+		if docker, isWrapped := a.config.Engine.(*engineapi.Client); isWrapped {
+			docker.Release()
+		}
 	}()
 	children.Go(func() { a.followSwarm(ctx) })
 	for ctx.Err() == nil {

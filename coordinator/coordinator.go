@@ -21,6 +21,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/file"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm"
 	"github.com/swarmplace/swarmplace/coordinator/internal/operate"
+	"github.com/swarmplace/swarmplace/internal/engineapi"
 )
 
 // Config sets up a [Coordinator]. Only Docker, or else ClusterFile, is required.
@@ -97,11 +98,12 @@ func connect(ctx context.Context, config Config, reach reachFunc) (_ *operate.Ex
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	docker, host := config.Docker, config.Docker.DaemonHost()
+	docker, host := engineapi.New(config.Docker, config.DockerHeaders), config.Docker.DaemonHost()
 	if _, err := docker.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true}); err != nil {
-		return nil, fmt.Errorf("cannot reach the Docker engine at %s; start it, or point DOCKER_HOST or --context at a Swarm manager: %w", host, err)
+		return nil, fmt.Errorf("cannot reach the Docker engine at %s; %s: %w", host, engineapi.Remedy(host, err), err)
 	}
 	found, err := docker.Info(ctx, client.InfoOptions{})
+	docker.Release()
 	if err != nil {
 		return nil, fmt.Errorf("ask the Docker engine at %s about itself: %w", host, err)
 	}
@@ -120,7 +122,7 @@ func connect(ctx context.Context, config Config, reach reachFunc) (_ *operate.Ex
 	}
 	// Where no agent answers, the error is Swarm's, which names both ways on.
 	if !isPlain || errors.Is(err, agentapi.ErrNoAgent) {
-		e.Backend, err = swarm.New(docker, config.DockerHeaders, found.Info, e.Agent.Send, e.Notify)
+		e.Backend, err = swarm.New(docker, found.Info, e.Agent.Send, e.Notify)
 	}
 	if err != nil {
 		return nil, err

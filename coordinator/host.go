@@ -11,6 +11,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/operate"
 	"github.com/swarmplace/swarmplace/internal/agentlink"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
+	"github.com/swarmplace/swarmplace/internal/engineapi"
 )
 
 type (
@@ -80,7 +81,9 @@ type DoctorOptions struct {
 
 // Doctor checks the engine, this host's keys and agent, and the cluster. What it cannot reach is a finding too.
 func Doctor(ctx context.Context, config Config, options DoctorOptions) []Finding {
-	host := doctor.Host{Docker: config.Docker, Agent: config.agent(), Port: options.Port}
+	docker := engineapi.New(config.Docker, config.DockerHeaders)
+	defer docker.Release()
+	host := doctor.Host{Docker: docker, Agent: config.agent(), Port: options.Port}
 	host.Cluster = func(ctx context.Context) ([]Finding, error) {
 		c, err := Connect(ctx, config)
 		if err != nil {

@@ -20,6 +20,7 @@ import (
 	"github.com/swarmplace/swarmplace/agent"
 	"github.com/swarmplace/swarmplace/coordinator"
 	"github.com/swarmplace/swarmplace/internal/badinput"
+	"github.com/swarmplace/swarmplace/internal/engineapi"
 	"github.com/swarmplace/swarmplace/internal/keys"
 )
 
@@ -90,6 +91,9 @@ func (a *app) reread() (*app, error) {
 func (a *app) newAgent() (coordinator.ServeConfig, error) {
 	config, serve := a.agent.config, a.agent.serve
 	docker, err := a.docker()
+	if err == nil {
+		docker, err = engineapi.Passive(docker, dockerHeaders())
+	}
 	if err != nil {
 		return serve, err
 	}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/engines"
+	"github.com/swarmplace/swarmplace/internal/engineapi"
 	"github.com/swarmplace/swarmplace/internal/keys"
 )
 
@@ -71,7 +72,7 @@ func (h Host) examineEngine(ctx context.Context) (_ Finding, isWorker bool) {
 		engine, err = h.Docker.Info(ctx, client.InfoOptions{})
 	}
 	if err != nil {
-		return Finding{"engine", Fault, err.Error(), "start Docker 19.03 or later, join the docker group, or check DOCKER_HOST and --context"}, false
+		return Finding{"engine", Fault, err.Error(), engineapi.Remedy(h.Docker.DaemonHost(), err)}, false
 	}
 	message := fmt.Sprintf("Docker %s, API %s", engine.Info.ServerVersion, ping.APIVersion)
 	return Finding{"engine", OK, message, ""}, engine.Info.Swarm.NodeID != "" && !engine.Info.Swarm.ControlAvailable

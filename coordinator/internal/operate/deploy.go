@@ -156,7 +156,7 @@ func (d *plannedDeploy) review() {
 func (d *plannedDeploy) pulls(cluster *observe.Cluster) (pulls []pull) {
 	for _, change := range d.summary.Diff.Changes {
 		for _, node := range change.LacksImage(d.Plan) {
-			pulls = append(pulls, pull{change.Model.Image, d.summary.Logins[change.Model.Name], cluster.Node(node)})
+			pulls = append(pulls, pull{image: change.Model.Image, login: d.summary.Logins[change.Model.Name], node: cluster.Node(node)})
 		}
 	}
 	return pulls

@@ -20,13 +20,16 @@ import (
 type pull struct {
 	image, login string
 	node         *placement.Node
+	// isHarmless says that no old task stops if Swarm cannot get the image either.
+	isHarmless bool
 }
 
 func pullsFor(cluster *observe.Cluster, moves ...autopilot.Decision) (pulls []pull) {
 	for _, move := range moves {
 		// Either may have gone since a deploy planned the move, which the move itself will say.
 		if service, node := cluster.Service(move.Service), cluster.Node(move.To); service != nil && node != nil {
-			pulls = append(pulls, pull{image: service.Image, node: node})
+			startsFirst := !service.UsesSlot && (service.StartFirst || len(service.Running) > 1)
+			pulls = append(pulls, pull{image: service.Image, node: node, isHarmless: startsFirst})
 		}
 	}
 	return pulls
@@ -42,16 +45,28 @@ func (e *Executor) pullFirst(ctx context.Context, pulls []pull) error {
 	return err
 }
 
-var lacksLogin = regexp.MustCompile(`(?i)unauthorized|denied|auth credentials|authentication required|authorization failed`)
+// Each image store and registry words a refusal its own way, so it is the other causes that are recognised.
+var (
+	// beyondALogin is in the words of Go's network code and of the kernel, but for the last.
+	beyondALogin = regexp.MustCompile(`dial tcp|connection refused|no such host|x509:|HTTP response to HTTPS|no space left|no match(ing manifest| for platform)`)
+	// isMissing is also what some registries tell a stranger.
+	isMissing = regexp.MustCompile(`manifest unknown|not found`)
+)
 
-// pull returns a line for each image that is ready. An error ends with consequence.
+// isHopeless reports whether a task's own pull would fail as this one did. Swarm may hold a login, which only its tasks can use.
+func isHopeless(failure string, order wire.Orders, isHarmless bool) bool {
+	return order.Login != "" || beyondALogin.MatchString(failure) || !isHarmless && isMissing.MatchString(failure)
+}
+
+// pull returns lines that say how far each image is ready. An error ends with consequence.
 func (e *Executor) pull(ctx context.Context, pulls []pull, consequence string) (ready []string, _ error) {
-	byImage, nodeNames := map[string]wire.Orders{}, map[string]string{}
+	byImage, nodeNames, mayHarm := map[string]wire.Orders{}, map[string]string{}, map[string]bool{}
 	for _, p := range pulls {
 		order := byImage[p.image]
 		order.Image, order.Login = p.image, cmp.Or(order.Login, p.login)
 		order.NodeIDs = append(order.NodeIDs, p.node.ID)
 		byImage[p.image], nodeNames[p.node.ID] = order, p.node.Name
+		mayHarm[p.image] = mayHarm[p.image] || !p.isHarmless
 	}
 	for _, image := range slices.Sorted(maps.Keys(byImage)) {
 		order := byImage[image]
@@ -68,8 +83,8 @@ func (e *Executor) pull(ctx context.Context, pulls []pull, consequence string) (
 		pulled := 0
 		for _, id := range order.NodeIDs {
 			switch answer := answers[id]; {
-			case order.Login == "" && lacksLogin.MatchString(answer.Error):
-				// Swarm may hold a login for the service, which only its tasks can use.
+			case answer.Error != "" && !isHopeless(answer.Error, order, !mayHarm[image]):
+				ready = append(ready, fmt.Sprintf("%s is left to the task on %s, which may have a login: %s", name, nodeNames[id], answer.Error))
 			case answer.Error != "":
 				errs = append(errs, fmt.Errorf("  on %s: %s", nodeNames[id], answer.Error))
 			case answer.Unreachable == "":

@@ -45,7 +45,7 @@ func (s *Swarm) Connect() *Connection {
 		client.WithAPIVersion(apiVersion),
 	)
 	s.check(err)
-	c.server = &http.Server{Handler: s.withSkew(c.routes())}
+	c.server = &http.Server{Handler: s.withEdits(c.routes())}
 	go func() { _ = c.server.Serve(c.listener) }() // it fails only once the connection is cut
 
 	s.mu.Lock()

@@ -13,10 +13,13 @@ type Skew struct{ Manager, Workers time.Duration }
 // SetSkew shifts the times in the API's answers from now on.
 func (s *Swarm) SetSkew(skew Skew) { s.skew.Store(&skew) }
 
-func (s *Swarm) withSkew(routes http.Handler) http.Handler {
+func (s *Swarm) withEdits(routes http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if skew := s.skew.Load(); skew != nil {
 			w = skewedWriter{w, *skew}
+		}
+		if wording := s.wording.Load(); wording != nil {
+			w = rewordedWriter{w, wording}
 		}
 		routes.ServeHTTP(w, r)
 	})

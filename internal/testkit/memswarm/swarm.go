@@ -13,6 +13,7 @@ package memswarm
 
 import (
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -48,6 +49,7 @@ type Swarm struct {
 	writes   atomic.Int64
 	registry atomic.Pointer[Registry]
 	skew     atomic.Pointer[Skew]
+	wording  atomic.Pointer[strings.Replacer]
 
 	hasLeader atomic.Bool
 	// leader holds the running loops, and is empty during an election and closed at the end.

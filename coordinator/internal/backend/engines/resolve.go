@@ -66,7 +66,7 @@ func (t *target) beside(model placement.Service, version reconciler.Version, cur
 
 // fieldsOf adds to a spec's fields what a Swarm keeps apart from the spec, or does not have.
 func fieldsOf(v reconciler.Version) servicespec.Fields {
-	fields := servicespec.FieldsOf(&v.Spec)
+	fields := servicespec.Meaning(&v.Spec)
 	fields["TaskTemplate.ContainerSpec.Secrets"] = fmt.Sprint(v.Secrets)
 	fields["TaskTemplate.ContainerSpec.Configs"] = fmt.Sprint(v.Configs)
 	fields[servicespec.LoginField], fields["depends_on"] = v.Login, fmt.Sprint(v.DependsOn)
@@ -142,10 +142,19 @@ func (t *target) versionOf(spec swarm.ServiceSpec) (v reconciler.Version, err er
 	}
 	t.warnOfIgnored(&spec)
 	v.Spec = spec
-	made := swarm.ServiceSpec{TaskTemplate: *template, EndpointSpec: spec.EndpointSpec}
-	made.TaskTemplate.Placement = nil
-	v.Revision = servicespec.Digest([]map[string]string{servicespec.FieldsOf(&made), v.Secrets, v.Configs})
+	v.Revision = revisionOf(&v)
+	// A revision on record may be of the same lists in another order.
+	if running := t.State.Services[spec.Name]; running != nil && revisionOf(&running.Current) == v.Revision {
+		v.Revision = running.Current.Revision
+	}
 	return v, v.Check()
+}
+
+// revisionOf is a digest of all that containers are made from.
+func revisionOf(v *reconciler.Version) string {
+	made := swarm.ServiceSpec{TaskTemplate: v.Spec.TaskTemplate, EndpointSpec: v.Spec.EndpointSpec}
+	made.TaskTemplate.Placement = nil
+	return servicespec.Digest([]string{servicespec.Digest(servicespec.Meaning(&made)), fmt.Sprint(v.Secrets), fmt.Sprint(v.Configs)})
 }
 
 func registryOf(spec *swarm.ServiceSpec) string {

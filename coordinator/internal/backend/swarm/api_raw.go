@@ -1,22 +1,19 @@
 package swarm
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
-	"strings"
 
-	"github.com/moby/moby/api/types/registry"
 	api "github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/store"
+	"github.com/swarmplace/swarmplace/internal/engineapi"
 )
 
 // rawSpec is a service's spec as the engine sent it. A typed client drops the
@@ -49,11 +46,18 @@ var errSkip = errors.New("no update needed")
 // updateService reads a service, lets edit change its spec, and writes it back
 // at the version read. It starts again if the service changed in between.
 func (b *Backend) updateService(ctx context.Context, id string, edit func(*api.Service, rawSpec) error) error {
-	return b.updateWithLogin(ctx, id, "", edit)
+	return b.writeService(ctx, id, serviceWrite{}, edit)
 }
 
-// updateWithLogin also replaces the service's registry login, unless login is empty.
-func (b *Backend) updateWithLogin(ctx context.Context, id, login string, edit func(*api.Service, rawSpec) error) error {
+// serviceWrite is what an update has besides its spec.
+type serviceWrite struct {
+	// login, if set, replaces the service's registry login.
+	login string
+	// rollsBack has Swarm take the spec before, as it is stored, in place of the one that is sent.
+	rollsBack bool
+}
+
+func (b *Backend) writeService(ctx context.Context, id string, write serviceWrite, edit func(*api.Service, rawSpec) error) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	for attempt := 1; ; attempt++ {
@@ -70,74 +74,36 @@ func (b *Backend) updateWithLogin(ctx context.Context, id, login string, edit fu
 		} else if err != nil {
 			return err
 		}
-		err = b.postSpec(ctx, found.Service.ID, found.Service.Version, raw.Spec, login)
+		err = b.postSpec(ctx, found.Service.ID, found.Service.Version, raw.Spec, write)
 		if !store.IsOutOfSequence(err) || attempt == conflictRetries {
 			return err
 		}
 	}
 }
 
-// newRawClient is for the requests that must not pass through the Docker client's types.
-func newRawClient(docker client.APIClient) *http.Client {
-	dial := docker.Dialer() // it speaks TLS or ssh itself where the host needs that
-	return &http.Client{Transport: &http.Transport{
-		MaxIdleConnsPerHost: parallelCalls,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dial(context.WithoutCancel(ctx))
-		},
-	}}
-}
-
-// do gives a request the host, the base path and the headers that a proxy in front of the engine may need.
-func (b *Backend) do(ctx context.Context, method, path string, body []byte, login string) (*http.Response, error) {
-	base, isTCP := strings.CutPrefix(b.docker.DaemonHost(), "tcp://")
-	if !isTCP {
-		base = client.DummyHost
-	}
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+strings.TrimSuffix(base, "/")+"/v"+b.docker.ClientVersion()+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	for name, value := range b.headers {
-		request.Header.Set(name, value)
-	}
-	request.Header.Set("Content-Type", "application/json")
-	if login != "" {
-		request.Header.Set(registry.AuthHeader, login)
-	}
-	return b.raw.Do(request)
-}
-
-// maxReplyBytes bounds the engine's answer to an update, which is a message or a few warnings.
+// maxReplyBytes bounds the engine's answer to an update, which is a few warnings.
 const maxReplyBytes = 1 << 20
 
-func (b *Backend) postSpec(ctx context.Context, id string, version api.Version, spec rawSpec, login string) error {
-	body, err := json.Marshal(spec)
+func (b *Backend) postSpec(ctx context.Context, id string, version api.Version, spec rawSpec, write serviceWrite) error {
+	encoded, err := json.Marshal(spec)
 	if err != nil {
 		return err
 	}
-	response, err := b.do(ctx, http.MethodPost, fmt.Sprintf("/services/%s/update?version=%s", url.PathEscape(id), version), body, login)
+	path := fmt.Sprintf("/services/%s/update?version=%s", url.PathEscape(id), version)
+	if write.rollsBack {
+		path += "&rollback=previous"
+	}
+	body, err := b.docker.Do(ctx, http.MethodPost, path, encoded, write.login)
 	if err != nil {
 		return err
 	}
-	defer response.Body.Close()
-	warnings, err := readReply(response)
-	for _, warning := range warnings {
+	defer body.Close()
+	var reply struct{ Warnings []string }
+	_ = json.NewDecoder(io.LimitReader(body, maxReplyBytes)).Decode(&reply) // the status says enough without it
+	for _, warning := range reply.Warnings {
 		b.noticef("%s", warning)
 	}
-	return err
-}
-
-func readReply(response *http.Response) (warnings []string, err error) {
-	var reply struct {
-		Message  string
-		Warnings []string
-	}
-	_ = json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(&reply) // the status says enough without it
-	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("the engine answered %s: %s", response.Status, reply.Message)
-	}
-	return reply.Warnings, nil
+	return nil
 }
 
 // unread stands for a field that is not worth decoding.
@@ -148,16 +114,12 @@ func (*unread) UnmarshalJSON([]byte) error { return nil }
 // listTasks returns every task, without its networks. They are most of a large Swarm's state, and the
 // client would hold the whole answer and a spec for each. Here equal specs share memory, so none may be changed.
 func (b *Backend) listTasks(ctx context.Context, _ struct{}) (tasks []api.Task, err error) {
-	response, err := b.do(ctx, http.MethodGet, "/tasks", nil, "")
+	body, err := b.docker.Do(ctx, http.MethodGet, "/tasks", nil, "")
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		_, err := readReply(response)
-		return nil, err
-	}
-	decoder, specs := json.NewDecoder(response.Body), map[string]api.TaskSpec{}
+	defer body.Close()
+	decoder, specs := json.NewDecoder(body), map[string]api.TaskSpec{}
 	if opening, err := decoder.Token(); err != nil || opening == nil {
 		return nil, err
 	}
@@ -172,7 +134,7 @@ func (b *Backend) listTasks(ctx context.Context, _ struct{}) (tasks []api.Task, 
 		}
 		spec, isKnown := specs[string(entry.Spec)]
 		if !isKnown {
-			if err := json.Unmarshal(entry.Spec, &spec); err != nil {
+			if err := engineapi.Unmarshal(entry.Spec, &spec); err != nil {
 				return nil, err
 			}
 			specs[string(entry.Spec)] = spec
@@ -184,6 +146,6 @@ func (b *Backend) listTasks(ctx context.Context, _ struct{}) (tasks []api.Task, 
 	if _, err := decoder.Token(); err != nil {
 		return nil, fmt.Errorf("the answer broke off: %w", err)
 	}
-	_, err = io.Copy(io.Discard, response.Body) // so that the connection is kept
+	_, err = io.Copy(io.Discard, body) // so that the connection is kept
 	return tasks, err
 }

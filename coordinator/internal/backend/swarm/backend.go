@@ -3,6 +3,7 @@
 //   - state and inventory read the Swarm, and api_* hold the calls that need more than Docker's client gives.
 //   - deploy_* take a request through resolve, prepare, apply and await.
 //   - steer connects one service to package [steering], which chooses the writes.
+//   - upgrade finds the services that any write would restart, since an older engine stored them.
 //   - lock shares the cluster between commands, and sweep* clear up after those that died.
 //   - constraints holds services to their data and levels for good, and records is what is stored in Swarm configs.
 package swarm
@@ -11,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -21,6 +21,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/internal/engineapi"
 	"github.com/swarmplace/swarmplace/internal/logstream"
 	"github.com/swarmplace/swarmplace/internal/wire"
 )
@@ -35,13 +36,14 @@ const (
 
 // Backend is a connection to a Swarm manager.
 type Backend struct {
-	docker  client.APIClient
-	raw     *http.Client
-	headers map[string]string
-	notify  func(backend.Event)
+	docker *engineapi.Client
+	notify func(backend.Event)
 	// send gives agents an order, and exits holds their answers on why tasks ended, by task ID.
 	send  Send
 	exits sync.Map
+	// engineVersion is the manager's, and passedTrial holds the IDs of the services known to be stored in its form.
+	engineVersion string
+	passedTrial   sync.Map
 	// clockOffset is the manager's clock less ours.
 	clockOffset time.Duration
 }
@@ -50,11 +52,11 @@ type Backend struct {
 type Send func(context.Context, wire.Orders) (map[string]wire.Answer, error)
 
 // New checks that docker, which info describes, is a Swarm manager. notify must be safe for concurrent use.
-func New(docker client.APIClient, headers map[string]string, info system.Info, send Send, notify func(backend.Event)) (*Backend, error) {
+func New(docker *engineapi.Client, info system.Info, send Send, notify func(backend.Event)) (*Backend, error) {
 	if err := checkManager(info.Swarm); err != nil {
 		return nil, fmt.Errorf("the Docker engine at %s is not a Swarm manager: %w", docker.DaemonHost(), err)
 	}
-	b := &Backend{docker: docker, raw: newRawClient(docker), headers: headers, send: send, notify: notify}
+	b := &Backend{docker: docker, send: send, notify: notify, engineVersion: info.ServerVersion}
 	if now, err := time.Parse(time.RFC3339Nano, info.SystemTime); err == nil {
 		b.clockOffset = time.Until(now)
 	}
@@ -76,7 +78,7 @@ func checkManager(info api.Info) error {
 }
 
 // Close releases the connections that the backend opened itself.
-func (b *Backend) Close() { b.raw.CloseIdleConnections() }
+func (b *Backend) Close() { b.docker.Release() }
 
 // age returns how long ago the manager's clock read t.
 func (b *Backend) age(t time.Time) time.Duration { return time.Since(t) + b.clockOffset }

@@ -229,7 +229,7 @@ func (d *Deployment) update(ctx context.Context, c *applied, spec api.ServiceSpe
 	}) {
 		spec.TaskTemplate.ForceUpdate++
 	}
-	return d.backend.updateWithLogin(ctx, c.id(), c.login.token, func(service *api.Service, raw rawSpec) error {
+	return d.backend.writeService(ctx, c.id(), serviceWrite{login: c.login.token}, func(service *api.Service, raw rawSpec) error {
 		if clean, err := steering.Clean(service.Spec); err != nil {
 			return err
 		} else if differ(&clean, &c.current.Spec) {

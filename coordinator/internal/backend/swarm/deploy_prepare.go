@@ -108,6 +108,10 @@ func (d *Deployment) changeOf(w wanted, compared diff.Change, plan placement.Pla
 	after, before := d.state.comparable(c.spec), d.state.comparable(steering.WithoutHandles(c.current.Spec))
 	c.differs = after.Against(before)
 	d.Warn(d.weighLogin(&c))
+	if hasFailedTrial(c.current) && c.kind != placement.Replaced && (len(c.differs) > 0 || c.login.changed) {
+		c.restartsAll = true
+		d.Warn(c.spec.Name + " will be restarted: " + olderEngineBar)
+	}
 	if c.login.changed {
 		after[servicespec.LoginField] = "new"
 	}
@@ -178,7 +182,7 @@ func (c *change) doomedTasks(state *State, nodes map[string]placement.Node) map[
 	for _, task := range c.tasks {
 		// Swarm also replaces a task that has no node yet, for any change of placement.
 		mustLeave := swarmrules.IsLive(task) && c.differs.Under(servicespec.PlacementFields) && (task.NodeID == "" || !swarmrules.Meets(nodes[task.NodeID], &c.model))
-		if mustLeave || c.differs.AltersEndpoint() || servicespec.IsJob(&c.spec) {
+		if mustLeave || c.restartsAll && hasFailedTrial(c.current) || c.differs.AltersEndpoint() || servicespec.IsJob(&c.spec) {
 			doomed[task.ID] = true
 		}
 	}

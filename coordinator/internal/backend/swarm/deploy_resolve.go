@@ -1,12 +1,11 @@
 package swarm
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	api "github.com/moby/moby/api/types/swarm"
 
@@ -111,6 +110,9 @@ func (t *target) resolveService(spec *api.ServiceSpec, networkDrivers map[string
 	if t.request.Stack != nil {
 		t.Warn(t.request.Images.Pin(&w.spec, t.state.spec(spec.Name)))
 	}
+	if dropped := swarmrules.DropIgnored(&w.spec, t.backend.engineVersion); len(dropped) > 0 {
+		t.Warn(fmt.Sprintf("%s: Engine %s ignores %s", spec.Name, t.backend.engineVersion, strings.Join(dropped, ", ")))
+	}
 	t.state.linkResources(&w.spec)
 	if w.current != nil {
 		w.tasks, w.spec.TaskTemplate.ForceUpdate = t.state.tasks[w.current.ID], w.current.Spec.TaskTemplate.ForceUpdate
@@ -175,12 +177,6 @@ func (s *State) comparable(spec api.ServiceSpec) servicespec.Fields {
 			spec.TaskTemplate.Networks[i].Target = network.ID
 		}
 	}
-	// Docker leaves these lists in a different order each time.
-	if container := spec.TaskTemplate.ContainerSpec; container != nil {
-		sortByContent(container.Secrets)
-		sortByContent(container.Configs)
-	}
-	sortByContent(spec.TaskTemplate.Networks)
 	if replicated := spec.Mode.Replicated; replicated != nil && replicated.Replicas == nil {
 		replicated.Replicas = new(uint64(1))
 	}
@@ -192,13 +188,5 @@ func (s *State) comparable(spec api.ServiceSpec) servicespec.Fields {
 			job.TotalCompletions = job.MaxConcurrent
 		}
 	}
-	return servicespec.FieldsOf(&spec)
-}
-
-func sortByContent[T any](items []T) {
-	slices.SortFunc(items, func(a, b T) int {
-		first, _ := json.Marshal(a)
-		second, _ := json.Marshal(b)
-		return bytes.Compare(first, second)
-	})
+	return servicespec.Meaning(&spec)
 }

@@ -84,6 +84,13 @@ func (d *Deployment) chooseMeans(ctx context.Context, c *applied, s *steered, go
 	if goal.IsOneWrite(seen) && !differ(&s.spec, &c.spec) {
 		return nil
 	}
+	if restarts, err := s.restartsAtAnyWrite(ctx, c.current, c.tasks); err != nil {
+		return err
+	} else if restarts {
+		d.backend.noticef("%s is being restarted: %s", c.spec.Name, olderEngineBar)
+		goal.GiveUp("Swarm chose, since it restarted every task")
+		return nil
+	}
 	restarts, err := s.dropHandles(ctx, c.current, c.tasks)
 	if restarts {
 		goal.GiveUp("Swarm chose, since " + oldLoginBar)

@@ -38,6 +38,8 @@ func (s *State) Inventory() backend.Inventory {
 		inventory.Services = append(inventory.Services, model)
 		if len(s.hasOldLogin(service)) > 0 {
 			inventory.Barred[service.Spec.Name] = oldLoginBar
+		} else if hasFailedTrial(service) {
+			inventory.Barred[service.Spec.Name] = olderEngineBar
 		}
 		if len(levelConstraints(model.Require)) > 0 && !slices.ContainsFunc(steering.WithoutHandles(service.Spec).TaskTemplate.Placement.Constraints, isLevelConstraint) {
 			inventory.UnenforcedLevels = append(inventory.UnenforcedLevels, service.Spec.Name)

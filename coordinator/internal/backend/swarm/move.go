@@ -69,6 +69,15 @@ func (l *Lock) move(ctx context.Context, planned placement.Move, settle time.Dur
 		}
 	}()
 
+	// A lone replica that stops first is restarted anyway.
+	if overlaps || len(live) > 1 {
+		if restarts, err := s.restartsAtAnyWrite(ctx, service, tasks); err != nil {
+			return err
+		} else if restarts {
+			return fmt.Errorf("%w: %s; `docker service update --force %s` gets that over with", backend.ErrNotBegun, olderEngineBar, planned.Service)
+		}
+	}
+
 	// With a registry login, the tasks keep their service's placement where they can, so that they can take a new one.
 	last, isOurs := state.lastDeployOf(service)
 	mayLabel := isOurs && last.Login != "" && rules.AllowsLabels() && len(rules.Open) <= steering.MaxClosed

@@ -193,6 +193,17 @@ func (l *Lock) strip(ctx context.Context, service *api.Service) error {
 	case len(l.hasOldLogin(service)) > 0:
 		return errors.New(oldLoginBar + "; its next `docker stack deploy` releases it")
 	}
+	s := l.steer(l.State, service)
+	if restarts, err := s.restartsAtAnyWrite(ctx, service, l.tasks[service.ID]); err != nil {
+		return err
+	} else if restarts {
+		return errors.New(olderEngineBar + "; its next `docker stack deploy` releases it")
+	}
+	if s.hasWritten {
+		if err := s.run(ctx, &steering.Resize{Replicas: s.replicas}); err != nil {
+			return err
+		}
+	}
 	if err := l.rewritePlacement(ctx, service.ID, l.asDeployed); err != nil {
 		return err
 	}

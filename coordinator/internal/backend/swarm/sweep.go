@@ -158,7 +158,7 @@ func (s *State) leftovers(isWanted func(service string) bool) (found []leftover)
 	for _, service := range s.asStored() {
 		tasks := s.tasks[service.ID]
 		isSteered := steering.IsSteered(&service.Spec)
-		if !isWanted(service.Spec.Name) || !isSteered && !steering.IsSteered(service.PreviousSpec) && !s.hasStuckTask(&service) {
+		if hasFailedTrial(&service) || !isWanted(service.Spec.Name) || !isSteered && !steering.IsSteered(service.PreviousSpec) && !s.hasStuckTask(&service) {
 			continue
 		}
 		entry := leftover{service: service.Spec.Name}

@@ -113,6 +113,9 @@ func (l *Lock) mendService(ctx context.Context, state *State, service *api.Servi
 	if err != nil {
 		return err
 	}
+	if journal.Trial && swarmrules.IsUpdating(stored) && !steering.IsSteered(stored.PreviousSpec) {
+		return l.backend.undoTrial(ctx, service.ID)
+	}
 	if s.move = journal.Move; swarmrules.HasNewVersion(stored, tasks) {
 		// Someone's update has taken the steering spec along. It is freed now, and its count is put right afterwards.
 		return s.Write(ctx, steering.Open{Replicas: seen.Replicas})
@@ -132,7 +135,7 @@ func (s *State) mustOpenBySpec(left leftover) bool {
 		return token != "" && token == node.Spec.Labels[prefix+left.service]
 	})
 	tasks := s.tasks[service.ID]
-	isFree := swarmrules.IsSettled(service, tasks) && !swarmrules.IsUpdating(service) && len(s.hasOldLogin(service)) == 0
+	isFree := swarmrules.IsSettled(service, tasks) && !swarmrules.IsUpdating(service) && len(s.hasOldLogin(service)) == 0 && !hasFailedTrial(service)
 	return isClosed && (isFree || tasks.Any(swarmrules.IsUnschedulable))
 }
 

@@ -70,7 +70,7 @@ func await(ctx context.Context, swarm Swarm, goal Goal, step Step) (Service, err
 	return seen, err
 }
 
-// Step is one write to Swarm, or a wait. The types in this file are all that there are.
+// Step is one write to Swarm, or a wait. The types in this file, and [Try], are all that there are.
 type Step interface {
 	// isDone reports whether the step has had its effect, so long after it was made.
 	isDone(s Service, waited time.Duration) bool

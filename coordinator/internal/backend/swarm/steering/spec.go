@@ -41,6 +41,8 @@ type Journal struct {
 	Replicas int   `json:"replicas"`
 	Interim  int   `json:"interim"`
 	Move     *Move `json:"move,omitempty"`
+	// Trial marks the write of a [Try].
+	Trial bool `json:"trial,omitempty"`
 	// Narrowed is nil while the service has its own placement.
 	Narrowed *narrowed `json:"narrowed,omitempty"`
 }
@@ -154,6 +156,13 @@ func Edit(clean api.ServiceSpec, step Step, replicas int, byLabel bool, move *Mo
 		narrow(Narrowing{Deny: step.Nodes})
 		placement.Platforms = []api.Platform{nowhere}
 		update(step.Slots, api.UpdateOrderStartFirst)
+	case Try:
+		j.Trial, j.Narrowed = true, &narrowed{MaxReplicas: placement.MaxReplicas, UpdateConfig: spec.UpdateConfig}
+		if step.IsAlone {
+			placement.MaxReplicas = 1
+		}
+		j.Narrowed.Cap = placement.MaxReplicas
+		update(1, api.UpdateOrderStartFirst)
 	case Replace:
 		narrow(step.Narrowing)
 		update(1, api.UpdateOrderStopFirst)
