@@ -35,7 +35,7 @@ func TestCompatWantedState(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		kept, err := host.Do(t.Context(), &wire.Command{Fetch: true})
+		kept, err := host.Do(t.Context(), &wire.Command{Fetch: true}, nil)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -127,13 +127,26 @@ func (a *Agent) listContainers(ctx context.Context, known map[string]runningCont
 	}
 	running := make(map[string]runningContainer, len(list.Items))
 	for _, summary := range list.Items {
-		if c, ok := known[summary.ID]; ok {
+		if c := known[summary.ID]; c.PID != 0 {
 			running[summary.ID] = c
-		} else if err := a.inspect(ctx, summary.ID, running); err != nil {
-			return nil, err
+			continue
+		}
+		switch err := a.inspect(ctx, summary.ID, running); {
+		case ctx.Err() != nil || client.IsErrConnectionFailed(err):
+			return nil, cmp.Or(err, ctx.Err())
+		case err != nil:
+			a.log.Warn("measuring a container by its cgroup alone", "error", err)
+			running[summary.ID] = describeSummary(&summary)
 		}
 	}
 	return running, nil
+}
+
+// describeSummary is for a container that cannot be inspected. Its process is unknown.
+func describeSummary(summary *container.Summary) runningContainer {
+	c := describe(&container.InspectResponse{Config: &container.Config{Labels: summary.Labels, Image: summary.Image}})
+	c.ID, c.Started, c.OwnCgroupParent = summary.ID, time.Unix(summary.Created, 0), true
+	return c
 }
 
 // inspect adds a container to running, unless it has already stopped.
@@ -219,28 +232,4 @@ func (a *Agent) recentKills() (kills []wire.Kill) {
 		}
 	}
 	return kills
-}
-
-// The engine walks every container's files to size it, so it is seldom asked.
-const (
-	layersFirst    = time.Minute
-	layersInterval = 15 * time.Minute
-	layersTimeout  = 5 * time.Minute
-)
-
-// followLayers keeps a.layerBytes current. A writable layer is all the disk
-// space that a replica takes along to another node, since its volumes never go.
-func (a *Agent) followLayers(ctx context.Context) {
-	health := trouble{log: a.log, failing: "cannot measure the containers' disk space", healed: "measuring the containers' disk space again"}
-	for wait := layersFirst; pause(ctx, wait, wait, nil); wait = layersInterval {
-		listCtx, cancel := context.WithTimeout(ctx, layersTimeout)
-		list, err := a.config.Engine.ContainerList(listCtx, client.ContainerListOptions{Size: true})
-		cancel()
-		health.note(ctx, err)
-		sizes := make(map[string]int64, len(list.Items))
-		for _, c := range list.Items {
-			sizes[c.ID] = max(0, c.SizeRw)
-		}
-		a.layerBytes.set(sizes)
-	}
 }

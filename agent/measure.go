@@ -190,16 +190,21 @@ func (a *Agent) readInventory(ctx context.Context, inventory *wire.Inventory) er
 	volumes, volumesErr := a.config.Engine.VolumeList(ctx, client.VolumeListOptions{})
 	inventory.VolumesUnknown = volumesErr != nil // a plugin that fails gives only a warning
 	if volumesErr == nil {
-		inventory.Volumes, inventory.RemoteVolumes = nil, nil
+		inventory.Volumes, inventory.RemoteVolumes, inventory.PluginVolumes = nil, nil, nil
 		for _, v := range volumes.Items {
-			if v.Scope == "local" && servicespec.KeepsDataOnNode(v.Driver, v.Options) {
-				inventory.Volumes = append(inventory.Volumes, wire.Text(v.Name))
-			} else if len(inventory.RemoteVolumes) < maxRemoteVolumes {
-				inventory.RemoteVolumes = append(inventory.RemoteVolumes, wire.Text(v.Name))
+			switch name, reach := wire.Text(v.Name), servicespec.ReachOf(v.Driver, v.Options); {
+			case v.Scope == "local" && reach == servicespec.OnNode:
+				inventory.Volumes = append(inventory.Volumes, name)
+			case len(inventory.RemoteVolumes) >= maxRemoteVolumes:
+			case reach == servicespec.Elsewhere:
+				inventory.RemoteVolumes = append(inventory.RemoteVolumes, name)
+			default:
+				inventory.RemoteVolumes, inventory.PluginVolumes = append(inventory.RemoteVolumes, name), append(inventory.PluginVolumes, name)
 			}
 		}
 		slices.Sort(inventory.Volumes)
 		slices.Sort(inventory.RemoteVolumes)
+		slices.Sort(inventory.PluginVolumes)
 		if len(volumes.Warnings) > 0 {
 			volumesErr = fmt.Errorf("some volumes were not listed: %s", strings.Join(volumes.Warnings, "; "))
 		}

@@ -31,8 +31,8 @@ func (a *Agent) readPlain(info *system.Info) (swarmView, error) {
 		return swarmView{fault: err}, nil //nolint:nilerr // An error would be tried again, and a fault ends the agent.
 	}
 	view := swarmView{
-		self:    identity{a.credentials.plainID, a.swarm.get().self.address, info.DockerRootDir, info.CgroupDriver, true},
-		manager: coordinates, leader: coordinates, description: describeEngine(info),
+		self:    identity{a.credentials.plainID, a.swarm.get().self.address, a.imageRoot(info), info.CgroupDriver, true},
+		manager: coordinates, leader: coordinates, description: describeEngine(info), pools: info.DefaultAddressPools,
 	}
 	if view.self.address == "" {
 		view.self.address = a.ownAddress()
@@ -104,7 +104,7 @@ func (a *Agent) command(ctx context.Context, command *wire.Command) (answer wire
 	if !view.self.plain {
 		return wire.Answer{Error: "this host is in a Swarm, which starts its containers"}
 	}
-	result, err := a.runner.Do(ctx, command)
+	result, err := a.runner.Do(ctx, command, view.pools)
 	if answer.Result = result; err != nil {
 		answer.Error = wire.Text(err.Error())
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/moby/moby/api/types/swarm"
+	"github.com/moby/moby/api/types/system"
 	"github.com/moby/moby/client"
 )
 
@@ -39,8 +40,9 @@ type swarmView struct {
 	managers []peer
 	// nodes is nil on a worker, and on a manager that could not list them yet.
 	nodes map[string]swarmNode
-	// description is a plain engine's.
+	// description and pools are a plain engine's.
 	description swarm.NodeDescription
+	pools       []system.NetworkAddressPool
 	// fault ends the agent.
 	fault error
 }
@@ -105,7 +107,7 @@ func (a *Agent) readSwarm(ctx context.Context, view swarmView) (swarmView, error
 	if info.NodeID != view.self.nodeID || !info.ControlAvailable {
 		view.nodes = nil
 	}
-	view.self = identity{info.NodeID, info.NodeAddr, result.Info.DockerRootDir, result.Info.CgroupDriver, false}
+	view.self = identity{info.NodeID, info.NodeAddr, a.imageRoot(&result.Info), result.Info.CgroupDriver, false}
 	view.manager = info.ControlAvailable
 	view.managers = nil
 	for _, m := range info.RemoteManagers {

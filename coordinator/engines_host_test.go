@@ -39,8 +39,9 @@ type plainContainer struct {
 	wire.Run
 	host             string
 	created, started time.Time
-	isStopped        bool
-	lines            []logstream.Line
+	// endedBeforeBoot says that the engine has started since it stopped.
+	isStopped, endedBeforeBoot bool
+	lines                      []logstream.Line
 }
 
 func (c *plainContainer) service() string { return c.Config.Labels[wire.ServiceLabel] }
@@ -55,7 +56,7 @@ func (c *plainContainer) env(name string) string {
 }
 
 func (c *plainContainer) start() {
-	c.started, c.isStopped = time.Now(), false
+	c.started, c.isStopped, c.endedBeforeBoot = time.Now(), false, false
 	for i, text := range strings.FieldsFunc(c.env("PRINT"), func(r rune) bool { return r == ',' }) {
 		c.lines = append(c.lines, logstream.Line{At: c.started.Add(time.Duration(i) * time.Millisecond), Text: text})
 	}
@@ -64,7 +65,7 @@ func (c *plainContainer) start() {
 func (c *plainContainer) state() wire.ContainerState {
 	s := wire.ContainerState{State: container.StateRunning, Age: time.Since(c.created), Up: time.Since(c.started)}
 	if c.isStopped {
-		s.State = container.StateExited
+		s.State, s.EndedBeforeEngine = container.StateExited, c.endedBeforeBoot
 		return s
 	}
 	if life, err := time.ParseDuration(c.env("EXIT_AFTER")); err == nil && s.Up >= life {
@@ -101,6 +102,8 @@ type plainHost struct {
 	// outsideBytes is memory that no task accounts for.
 	outsideBytes int64
 	missingPaths []string
+	// maxNetworks, if set, is how many its address pools allow.
+	maxNetworks *int
 
 	held   wire.Stamp
 	sealed []byte
@@ -211,6 +214,9 @@ func (h *plainHost) survey() *wire.Survey {
 	survey.Description = swarm.NodeDescription{
 		Hostname: h.name, Platform: swarm.Platform{OS: "linux", Architecture: "x86_64"},
 		Resources: swarm.Resources{NanoCPUs: plainSize.NanoCPUs, MemoryBytes: plainSize.MemoryBytes},
+	}
+	if h.maxNetworks != nil {
+		survey.SpareNetworks = new(max(0, *h.maxNetworks-len(h.networks)))
 	}
 	for id, c := range h.containers {
 		survey.Containers[id] = c.state()

@@ -214,7 +214,7 @@ func (d *doctor) loosenings(i int) []Remedy {
 		try("the host-mode ports", func(s *Service) { s.HostPorts = nil })
 	}
 	if service.KeepsData() && d.fitsIf(i, func(s *Service) { s.Data = DataDisposable }) {
-		if len(service.Binds) > 0 {
+		if len(service.Binds)+len(service.PluginVolumes) > 0 {
 			remedies = append(remedies, Remedy{Kind: RemedyShared, Service: service.Name})
 		}
 		remedies = append(remedies, Remedy{Kind: RemedyDisposable, Service: service.Name})

@@ -3,6 +3,7 @@ package placement
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +18,8 @@ type eligibility struct {
 	nodes  []*Node
 	facts  []constraint.Node
 	active *board.NodeSet
+	// fewestSpareNetworks is that of any node.
+	fewestSpareNetworks int
 
 	byConstraint map[string]*board.NodeSet
 	byRules      map[string]*board.NodeSet
@@ -32,7 +35,11 @@ func newEligibility(nodes []*Node) *eligibility {
 		byRules:      map[string]*board.NodeSet{},
 		bySpread:     map[string][]board.Level{},
 	}
+	e.fewestSpareNetworks = math.MaxInt
 	for n, node := range nodes {
+		if node.SpareNetworks != nil {
+			e.fewestSpareNetworks = min(e.fewestSpareNetworks, *node.SpareNetworks)
+		}
 		e.facts[n] = constraint.Node{
 			ID: cmp.Or(node.ID, node.Name), Hostname: cmp.Or(node.Hostname, node.Name), Address: node.Address,
 			Role: node.Role(), OS: node.Platform.OS, Architecture: node.Platform.Architecture,
@@ -45,7 +52,11 @@ func newEligibility(nodes []*Node) *eligibility {
 
 // eligible returns the nodes that may take a new replica of service.
 func (e *eligibility) eligible(service *Service) (*board.NodeSet, error) {
-	if len(service.Constraints)+len(service.Platforms)+len(service.Plugins)+len(service.Require)+len(service.Binds) == 0 {
+	needs := len(service.Platforms) + len(service.Plugins) + len(service.Require) + len(service.Binds)
+	if e.hasFewAddresses(service) {
+		needs++
+	}
+	if len(service.Constraints)+needs == 0 {
 		return e.active, nil
 	}
 	if set, ok := e.byRules[string(e.rulesKey(service))]; ok {
@@ -55,13 +66,18 @@ func (e *eligibility) eligible(service *Service) (*board.NodeSet, error) {
 	if err != nil {
 		return nil, fmt.Errorf("service %s: %w", service.Name, err)
 	}
-	if len(service.Platforms)+len(service.Plugins)+len(service.Require)+len(service.Binds) > 0 {
+	if needs > 0 {
 		set = set.Intersect(board.NewNodeSet(len(e.nodes), func(n int) bool {
 			return set.Has(n) && len(engineRejections(service, e.nodes[n]))+len(attributeRejections(service, e.nodes[n])) == 0
 		}))
 	}
 	e.byRules[string(e.key)] = set
 	return set, nil
+}
+
+// hasFewAddresses reports whether some node may have no room for the service's networks.
+func (e *eligibility) hasFewAddresses(service *Service) bool {
+	return len(service.PooledNetworks) > e.fewestSpareNetworks
 }
 
 func (e *eligibility) rulesKey(service *Service) []byte {
@@ -80,6 +96,9 @@ func (e *eligibility) rulesKey(service *Service) []byte {
 	}
 	for _, path := range service.Binds {
 		add('b', path, service.Mode.String())
+	}
+	if e.hasFewAddresses(service) {
+		add('n', strings.Join(service.PooledNetworks, " "), service.Mode.String())
 	}
 	for _, attribute := range service.attributes() {
 		add('a', attribute, strconv.Itoa(service.Require[attribute]))
@@ -156,6 +175,12 @@ func engineRejections(service *Service, node *Node) []Rejection {
 		// Swarm gives a global service a task there all the same.
 		if slices.Contains(node.MissingPaths, path) && !service.Mode.IsGlobal() {
 			rejections = append(rejections, Rejection{Rule: RuleBind, Subject: path})
+		}
+	}
+	if node.SpareNetworks != nil && !service.Mode.IsGlobal() {
+		missing := slices.DeleteFunc(slices.Clone(service.PooledNetworks), func(name string) bool { return slices.Contains(node.Networks, name) })
+		if len(missing) > max(*node.SpareNetworks, 0) {
+			rejections = append(rejections, Rejection{Rule: RuleAddresses, Subject: missing[len(missing)-1]})
 		}
 	}
 	for _, plugin := range service.Plugins {

@@ -29,8 +29,13 @@ const (
 	DataShared DataPolicy = "shared"
 )
 
-// KeepsData reports whether a replica has data that exists only on its node.
-func (s *Service) KeepsData() bool { return s.Data == "" && (s.LocalData || len(s.Volumes) > 0) }
+// KeepsData reports whether a replica has data that exists only on its node, or may.
+func (s *Service) KeepsData() bool {
+	return s.HasLocalData() || s.Data == "" && len(s.PluginVolumes) > 0
+}
+
+// HasLocalData reports whether a replica is known to have data that exists only on its node.
+func (s *Service) HasLocalData() bool { return s.Data == "" && (s.LocalData || len(s.Volumes) > 0) }
 
 // homeVolumes returns the volumes that can tie the service to one node.
 func (s *Service) homeVolumes() []string {

@@ -103,6 +103,7 @@ type Obstacle string
 // The obstacles.
 const (
 	ObstacleData      Obstacle = "data"
+	ObstacleVolume    Obstacle = "volume"
 	ObstacleUnmovable Obstacle = "unmovable"
 	ObstacleOneShot   Obstacle = "one-shot"
 	ObstacleUpdating  Obstacle = "updating"
@@ -113,6 +114,7 @@ const (
 
 var obstaclePhrases = map[Obstacle]string{
 	ObstacleData:      "its data is there",
+	ObstacleVolume:    "its volume may be on that node alone; label it `swarmplace.data: shared` if every node sees the same data, or else `local`",
 	ObstacleUnmovable: "it is labelled as not movable",
 	ObstacleOneShot:   "it is a job or a one-shot task, which a move would rerun or lose",
 	ObstacleUpdating:  "it is being updated",
@@ -126,8 +128,10 @@ func (s *Service) obstacle() Obstacle {
 	switch {
 	case s.Mode.IsGlobal():
 		return obstacleGlobal
-	case s.KeepsData():
+	case s.HasLocalData():
 		return ObstacleData
+	case s.KeepsData():
+		return ObstacleVolume
 	case s.Movable == NeverMove:
 		return ObstacleUnmovable
 	case s.Mode.IsJob() || s.OneShot || s.Finished > 0:

@@ -58,11 +58,17 @@ type Node struct {
 	Volumes []string
 	// RemoteVolumes names the volumes here whose data is elsewhere, such as NFS mounts.
 	RemoteVolumes []string
+	// PluginVolumes names those of RemoteVolumes that may be on this node alone after all.
+	PluginVolumes []string
 	// VolumesUnknown says that the node reports, but that Volumes may be incomplete.
 	VolumesUnknown bool
 	// MissingPaths lists the sources of bind mounts that are known not to exist here, and
 	// RemotePaths those that are known to be on a network file system.
 	MissingPaths, RemotePaths []string
+	// Networks names the local networks that exist here, and SpareNetworks is how
+	// many more the engine's address pools allow. Nil rules nothing out.
+	Networks      []string
+	SpareNetworks *int
 }
 
 // Role returns "manager" or "worker".

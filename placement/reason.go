@@ -31,6 +31,8 @@ const (
 	RuleData      Rule = "data"
 	RuleUnmovable Rule = "unmovable"
 	RuleBind      Rule = "bind-source"
+	// RuleAddresses rules out a node whose address pools have no subnet left for a network.
+	RuleAddresses Rule = "addresses"
 	// RuleFree rules out a node that does not have a firm memory or disk demand free.
 	RuleFree Rule = "free"
 )
@@ -92,6 +94,8 @@ func (r Rejection) String() string {
 		return "it is labelled as not movable"
 	case RuleBind:
 		return "has no " + r.Subject + " to bind-mount"
+	case RuleAddresses:
+		return "has no addresses left for the network " + r.Subject + " (run `docker network prune` there, or widen default-address-pools in its daemon.json)"
 	case RuleHostPort:
 		return fmt.Sprintf("host port %s is taken", r.Subject)
 	case RuleMaxPerNode:

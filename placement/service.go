@@ -35,6 +35,10 @@ type Service struct {
 	// Volumes names the local volumes that all the service's replicas mount, and SlotVolumes those with
 	// {{.Task.Slot}} in their name. Both may have {{.Node.ID}} or {{.Node.Hostname}} in it.
 	Volumes, SlotVolumes []string
+	// PluginVolumes names the volumes that may or may not be the same on every node, as a plugin's.
+	// They keep a replica from being moved, but hold it to no node. AllLocal says that the operator has called them local.
+	PluginVolumes []string
+	AllLocal      bool
 	// Collides says that two replicas on one node would share a writable volume or path, or the host's ports.
 	// They are spread by count, as Swarm would spread them.
 	Collides bool
@@ -67,6 +71,8 @@ type Service struct {
 	// share one are all kept on one node, unless they are Independent.
 	LocalNetworks []string
 	Independent   bool
+	// PooledNetworks names those of LocalNetworks that take a subnet from the engine's address pools.
+	PooledNetworks []string
 	// Prefer holds constraints, in Swarm's syntax, that are met where possible.
 	Prefer []string
 	// Strategy, if set, places this service whatever the plan's strategy is.

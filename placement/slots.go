@@ -17,7 +17,10 @@ func namesOn(node *Node, volumes []string) []string {
 	return names
 }
 
-func (n *Node) hasVolume(volumes []string) bool { return sharesVolume(namesOn(n, volumes), n.Volumes) }
+func (n *Node) hasVolume(volumes []string) bool {
+	names := namesOn(n, volumes)
+	return sharesVolume(names, n.Volumes) || sharesVolume(names, n.PluginVolumes)
+}
 
 // seatSlots gives each new replica whose volume is named after its slot the node that has that volume, and returns those replicas.
 // New replicas take the slots after the running ones.

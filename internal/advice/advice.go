@@ -13,6 +13,8 @@ type Advice struct {
 	Reservations []Reservation
 	// Unpinned have local data, and a failover may start them without it.
 	Unpinned []Finding
+	// Unlabelled have a volume that may or may not be the same on every node.
+	Unlabelled []Finding
 	// Crowded have several replicas, all on one node.
 	Crowded []Finding
 	Losses  []placement.Loss
@@ -67,8 +69,12 @@ func For(ctx context.Context, snapshot placement.Snapshot, options placement.Opt
 			finding.Nodes = append(finding.Nodes, count.Node)
 		}
 		eligible, _ := placement.Eligible(nodes, service) // the planner has accepted the service
-		if service.KeepsData() && !service.Mode.IsGlobal() && !held[service.Name] && len(eligible) > 1 {
+		switch {
+		case service.Mode.IsGlobal() || held[service.Name] || len(eligible) < 2:
+		case service.HasLocalData():
 			advice.Unpinned = append(advice.Unpinned, finding)
+		case service.KeepsData():
+			advice.Unlabelled = append(advice.Unlabelled, finding)
 		}
 		if len(service.Running) > 1 && len(finding.Nodes) == 1 {
 			advice.Crowded = append(advice.Crowded, finding)

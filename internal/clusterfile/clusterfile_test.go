@@ -98,6 +98,7 @@ func everyField() placement.Snapshot {
 				Reservable: placement.Reservation{NanoCPUs: 4e9, MemoryBytes: 8 << 30, Generic: map[string]int64{"gpu": 2}},
 				Used:       placement.Resources{NanoCPUs: 1, DiskBytes: 7},
 				Images:     []string{"nginx:1.27"}, Volumes: []string{"data"}, RemoteVolumes: []string{"nfs"}, VolumesUnknown: true, MissingPaths: []string{"/srv"},
+				PluginVolumes: []string{"nfs"}, Networks: []string{"back"}, SpareNetworks: new(0),
 				RemotePaths: []string{"/mnt"},
 				Sustained:   &use, Outside: &placement.History{Mean: use},
 			},
@@ -114,6 +115,7 @@ func everyField() placement.Snapshot {
 				Plugins: plugins, Volumes: []string{"data"}, Require: map[string]int{"speed": 2}, Strategy: "cmr",
 				Stack: "shop", Binds: []string{"/srv"}, LocalData: true, Data: placement.DataShared, Movable: placement.NeverMove, StartFirst: true,
 				SlotVolumes: []string{"v-{{.Task.Slot}}"}, DataPaths: []string{"/srv"}, Collides: true, NoWait: true,
+				PluginVolumes: []string{"ebs"}, PooledNetworks: []string{"back"},
 				LocalNetworks: []string{"back"}, Independent: true, OneShot: true, UsesSlot: true, Updating: true, History: &placement.History{Mean: use, Deviation: placement.Resources{MemoryBytes: 3}, Peak: use, Borrowed: true},
 				With: []placement.Peer{{Service: "logs"}}, Apart: []placement.Peer{{Service: "idle", Soft: true}}, Prefer: []string{"node.role == worker"},
 				Running: []placement.Replica{
@@ -121,7 +123,7 @@ func everyField() placement.Snapshot {
 				},
 			},
 			{Name: "logs", Mode: placement.Global, Running: []placement.Replica{{Node: "b"}}},
-			{Name: "idle", Mode: placement.ReplicatedJob, Replicas: 2, Finished: 2},
+			{Name: "idle", Mode: placement.ReplicatedJob, Replicas: 2, Finished: 2, AllLocal: true},
 		},
 	}
 }

@@ -111,7 +111,7 @@ func (c *cluster) readNode(v value) {
 	valuesBefore := v.file.values
 	fields := v.record("name", "count", "id", "hostname", "address", "role", "availability", "state", "platform", "labels",
 		"engine_labels", "plugins", "capacity", "reservable", "used", "sustained", "outside", "stale", "generic", "images", "volumes",
-		"remote_volumes", "volumes_unknown", "missing_paths", "remote_paths")
+		"remote_volumes", "volumes_unknown", "missing_paths", "remote_paths", "plugin_volumes", "networks", "spare_networks")
 	node := placement.Node{
 		Name:         fields.get("name").required().word(),
 		ID:           fields.get("id").word(),
@@ -131,6 +131,10 @@ func (c *cluster) readNode(v value) {
 		RemotePaths:  fields.get("remote_paths").words(),
 	}
 	node.RemoteVolumes, node.VolumesUnknown = fields.get("remote_volumes").words(), fields.get("volumes_unknown").boolean()
+	node.PluginVolumes, node.Networks = fields.get("plugin_volumes").words(), fields.get("networks").words()
+	if spare := fields.get("spare_networks"); spare.isSet() {
+		node.SpareNetworks = new(spare.count(0, math.MaxInt32))
+	}
 	readCapacity(&node, fields)
 	if sustained := fields.get("sustained"); sustained.isSet() {
 		node.Sustained = new(resources(sustained.record(resourceKeys...).sizes()))
@@ -192,7 +196,7 @@ func (c *cluster) readService(v value) {
 	fields := v.record("name", "stack", "image", "image_size", "mode", "replicas", "finished", "running", "starting", "slots",
 		"used", "starting_used", "reserved", "generic", "limits", "constraints", "spread", "max_per_node", "platforms",
 		"host_ports", "plugins", "volumes", "slot_volumes", "binds", "data_paths", "local_data", "collides",
-		"start_first", "one_shot", "uses_slot", "updating", "history", "local_networks", "labels")
+		"start_first", "one_shot", "uses_slot", "updating", "history", "local_networks", "pooled_networks", "plugin_volumes", "labels")
 	service := placement.Service{
 		Name:          fields.get("name").required().word(),
 		Stack:         fields.get("stack").word(),
@@ -219,6 +223,7 @@ func (c *cluster) readService(v value) {
 		Updating:      fields.get("updating").boolean(),
 		History:       fields.get("history").history(),
 	}
+	service.PluginVolumes, service.PooledNetworks = fields.get("plugin_volumes").words(), fields.get("pooled_networks").words()
 	if line, taken := c.serviceLines[service.Name]; taken {
 		fields.get("name").failf("line %d already has a service named %s; rename one", line, service.Name)
 	}

@@ -69,6 +69,9 @@ type nodeEntry struct {
 	MissingPaths []string          `json:"missing_paths,omitempty" yaml:"missing_paths,omitempty"`
 
 	RemoteVolumes  []string `json:"remote_volumes,omitempty"  yaml:"remote_volumes,omitempty"`
+	PluginVolumes  []string `json:"plugin_volumes,omitempty"  yaml:"plugin_volumes,omitempty"`
+	Networks       []string `json:"networks,omitempty"        yaml:"networks,omitempty,flow"`
+	SpareNetworks  *int     `json:"spare_networks,omitempty"  yaml:"spare_networks,omitempty"`
 	RemotePaths    []string `json:"remote_paths,omitempty"    yaml:"remote_paths,omitempty"`
 	VolumesUnknown bool     `json:"volumes_unknown,omitempty" yaml:"volumes_unknown,omitempty"`
 }
@@ -108,6 +111,9 @@ type serviceEntry struct {
 	Updating      bool              `json:"updating,omitempty"     yaml:"updating,omitempty"`
 	History       *historyEntry     `json:"history,omitempty"      yaml:"history,omitempty"`
 	Labels        map[string]string `json:"labels,omitempty"       yaml:"labels,omitempty"`
+
+	PluginVolumes  []string `json:"plugin_volumes,omitempty"  yaml:"plugin_volumes,omitempty"`
+	PooledNetworks []string `json:"pooled_networks,omitempty" yaml:"pooled_networks,omitempty,flow"`
 }
 
 type historyEntry struct {
@@ -210,6 +216,7 @@ func describeNode(node *placement.Node, inUse placement.Resources) nodeEntry {
 		Used:       describeAmounts(node.Used, inUse),
 		Stale:      node.Stale, Generic: node.Reservable.Generic, Images: node.Images, MissingPaths: node.MissingPaths,
 		Volumes: node.Volumes, RemoteVolumes: node.RemoteVolumes, VolumesUnknown: node.VolumesUnknown, RemotePaths: node.RemotePaths,
+		PluginVolumes: node.PluginVolumes, Networks: node.Networks, SpareNetworks: node.SpareNetworks,
 	}
 	if entry.Outside = describeHistory(node.Outside); node.Sustained != nil {
 		entry.Sustained = new(describeAmounts(*node.Sustained, cpuAndMemory))
@@ -231,6 +238,7 @@ func describeService(service *placement.Service, stale map[string]bool) serviceE
 		Plugins: describePlugins(service.Plugins), Volumes: service.Volumes, Labels: labels.Of(*service),
 		Binds: service.Binds, LocalData: service.LocalData, StartFirst: service.StartFirst,
 		SlotVolumes: service.SlotVolumes, DataPaths: service.DataPaths, Collides: service.Collides,
+		PluginVolumes: service.PluginVolumes, PooledNetworks: service.PooledNetworks,
 		LocalNetworks: service.LocalNetworks, OneShot: service.OneShot, UsesSlot: service.UsesSlot, Updating: service.Updating, History: describeHistory(service.History),
 	}
 	if !service.Mode.IsGlobal() {

@@ -147,16 +147,24 @@ func writeWait(service *placement.Service, labels map[string]string) {
 
 func readData(service *placement.Service, _, value string) error {
 	policy := placement.DataPolicy(strings.ToLower(strings.TrimSpace(value)))
-	if policy != placement.DataDisposable && policy != placement.DataShared {
-		return fmt.Errorf("%q is neither %s nor %s", value, placement.DataDisposable, placement.DataShared)
+	switch policy {
+	case dataLocal:
+		service.AllLocal = true
+	case placement.DataDisposable, placement.DataShared:
+		service.Data = policy
+	default:
+		return fmt.Errorf("%q is neither %s nor %s nor %s", value, placement.DataDisposable, placement.DataShared, dataLocal)
 	}
-	service.Data = policy
 	return nil
 }
+
+const dataLocal = "local"
 
 func writeData(service *placement.Service, labels map[string]string) {
 	if service.Data != "" {
 		labels[Prefix+"data"] = string(service.Data)
+	} else if service.AllLocal {
+		labels[Prefix+"data"] = dataLocal
 	}
 }
 

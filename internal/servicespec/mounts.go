@@ -1,6 +1,7 @@
 package servicespec
 
 import (
+	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -28,12 +29,34 @@ func volumeDriver(m mount.Mount) mount.Driver {
 
 func isLocal(driver mount.Driver) bool { return driver.Name == "" || driver.Name == "local" }
 
-// The local driver also mounts these file systems, which keep no data on the node.
-var keptElsewhere = []string{"nfs", "nfs3", "nfs4", "cifs", "smb3", "smbfs", "ceph", "glusterfs", "tmpfs"}
+// The local driver mounts any type of file system.
+var (
+	keptOnNode    = []string{"", "none", "bind", "volume", "auto", "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "vfat", "exfat", "ntfs", "ntfs3", "overlay"}
+	keptElsewhere = []string{"nfs", "nfs3", "nfs4", "cifs", "smb3", "smbfs", "ceph", "glusterfs", "tmpfs"}
+)
 
-// KeepsDataOnNode reports whether a volume with this driver and these options is stored on its node.
-func KeepsDataOnNode(driver string, options map[string]string) bool {
-	return isLocal(mount.Driver{Name: driver}) && !slices.Contains(keptElsewhere, strings.ToLower(options["type"]))
+// Reach says where a volume's data is.
+type Reach int
+
+// A plugin's volume is Either: its scope does not tell, and one that can follow a task may be bound to a zone.
+const (
+	OnNode Reach = iota
+	Elsewhere
+	Either
+)
+
+// ReachOf judges a volume by its driver and options.
+func ReachOf(driver string, options map[string]string) Reach {
+	switch kind := strings.ToLower(options["type"]); {
+	case !isLocal(mount.Driver{Name: driver}):
+		return Either
+	case slices.Contains(keptElsewhere, kind):
+		return Elsewhere
+	// With a bind, the kernel ignores the type.
+	case slices.Contains(keptOnNode, kind) || strings.Contains(options["o"], "bind"):
+		return OnNode
+	}
+	return Either
 }
 
 // Every host has its own of these, and a service that mounts one wants that of the host it is on.
@@ -91,7 +114,7 @@ func readMounts(service *placement.Service, spec *swarm.ServiceSpec) {
 	for _, m := range spec.TaskTemplate.ContainerSpec.Mounts {
 		source, driver := expand(m.Source, spec), volumeDriver(m)
 		isOwn := source == "" || source == unknown && strings.Contains(m.Source, ".Task") || strings.Contains(source, volume.Slot)
-		hostPath := ""
+		hostPath, reach := "", ReachOf(driver.Name, driver.Options)
 		switch {
 		case isType(m, mount.TypeBind) || m.Type == "":
 			if !strings.Contains(source, "{{") && (m.BindOptions == nil || !m.BindOptions.CreateMountpoint) {
@@ -101,7 +124,11 @@ func readMounts(service *placement.Service, spec *swarm.ServiceSpec) {
 				continue
 			}
 			service.LocalData = true
-		case !isType(m, mount.TypeVolume) || !KeepsDataOnNode(driver.Name, driver.Options):
+		// Swarm keeps a cluster volume's task within the volume's topology, which the planner does not know.
+		case isType(m, mount.TypeCluster), isType(m, mount.TypeVolume) && reach == Either && !service.AllLocal:
+			service.PluginVolumes, hasOtherData = append(service.PluginVolumes, cmp.Or(source, m.Target)), true
+			continue
+		case !isType(m, mount.TypeVolume) || reach == Elsewhere:
 			continue
 		case strings.Contains(source, volume.Slot) && spec.Mode.Replicated != nil && Replicas(spec) <= 1:
 			service.Volumes = append(service.Volumes, volume.InSlot(source, 1))
@@ -121,7 +148,7 @@ func readMounts(service *placement.Service, spec *swarm.ServiceSpec) {
 	if hasOtherData {
 		service.DataPaths = nil
 	}
-	for _, list := range []*[]string{&service.Volumes, &service.SlotVolumes, &service.Binds, &service.DataPaths} {
+	for _, list := range []*[]string{&service.Volumes, &service.SlotVolumes, &service.PluginVolumes, &service.Binds, &service.DataPaths} {
 		*list = slices.Compact(slices.Sorted(slices.Values(*list)))
 	}
 }

@@ -28,10 +28,14 @@ func TestWhatCountsAsLocalData(t *testing.T) {
 		"NFS":              {driven("", map[string]string{"type": "nfs"}), false},
 		"CIFS":             {driven("local", map[string]string{"type": "cifs"}), false},
 		"a plugin's":       {driven("rexray/ebs", nil), false},
+		"a CSI volume":     {mount.Mount{Type: mount.TypeCluster, Source: "group:db"}, false},
 		"a memory scratch": {mount.Mount{Type: mount.TypeTmpfs}, false},
 	} {
-		if modelWith(1, test.mount).KeepsData() != test.want {
-			t.Errorf("%s: keeps data is %v", name, !test.want)
+		if modelWith(1, test.mount).HasLocalData() != test.want {
+			t.Errorf("%s: has local data is %v", name, !test.want)
+		}
+		if mayHave := test.want || name == "a plugin's" || name == "a CSI volume"; modelWith(1, test.mount).KeepsData() != mayHave {
+			t.Errorf("%s: keeps data is %v", name, !mayHave)
 		}
 	}
 }

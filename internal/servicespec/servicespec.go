@@ -9,7 +9,9 @@ import (
 	"strings"
 
 	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/api/types/swarm"
+	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/internal/labels"
 	"github.com/swarmplace/swarmplace/placement"
@@ -34,7 +36,6 @@ func Model(spec swarm.ServiceSpec, networkDrivers map[string]string) (placement.
 	service.Mode, service.Replicas = mode(spec.Mode)
 	if container := spec.TaskTemplate.ContainerSpec; container != nil {
 		service.Image = container.Image
-		readMounts(&service, &spec)
 		service.UsesSlot = UsesSlot(&spec)
 	}
 	for _, network := range spec.TaskTemplate.Networks {
@@ -62,6 +63,9 @@ func Model(spec swarm.ServiceSpec, networkDrivers map[string]string) (placement.
 		}
 	}
 	err := labels.Apply(&service, spec.Labels)
+	if spec.TaskTemplate.ContainerSpec != nil {
+		readMounts(&service, &spec)
+	}
 	return service, err
 }
 
@@ -170,7 +174,8 @@ func plugins(spec swarm.ServiceSpec, networkDrivers map[string]string) []placeme
 }
 
 // PlainModel is [Model] for plain engines, where every port is published on its host and no network leaves it.
-func PlainModel(spec swarm.ServiceSpec) (placement.Service, error) {
+// networks has those that are not external.
+func PlainModel(spec swarm.ServiceSpec, networks map[string]client.NetworkCreateOptions) (placement.Service, error) {
 	spec = Clone(&spec)
 	if spec.EndpointSpec != nil {
 		for i := range spec.EndpointSpec.Ports {
@@ -184,7 +189,19 @@ func PlainModel(spec swarm.ServiceSpec) (placement.Service, error) {
 		}
 	}
 	service.LocalNetworks = slices.Compact(slices.Sorted(slices.Values(service.LocalNetworks)))
+	for _, name := range service.LocalNetworks {
+		if options, isOurs := networks[name]; isOurs && takesFromPools(options) {
+			service.PooledNetworks = append(service.PooledNetworks, name)
+		}
+	}
 	return service, err
+}
+
+func takesFromPools(options client.NetworkCreateOptions) bool {
+	ipam := cmp.Or(options.IPAM, &network.IPAM{})
+	hasSubnet := slices.ContainsFunc(ipam.Config, func(config network.IPAMConfig) bool { return config.Subnet.Addr().Is4() })
+	hasIPv4 := options.EnableIPv4 == nil || *options.EnableIPv4
+	return slices.Contains([]string{"", "bridge", "overlay"}, options.Driver) && cmp.Or(ipam.Driver, "default") == "default" && hasIPv4 && !hasSubnet
 }
 
 // Node returns the planner's view of a node.

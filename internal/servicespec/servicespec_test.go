@@ -72,7 +72,7 @@ func TestModel(t *testing.T) {
 			{Kind: placement.NetworkPlugin, Name: "overlay"},
 			{Kind: placement.VolumePlugin, Name: "ebs"},
 		},
-		Volumes: []string{"explicit", "plain"}, Collides: true, LocalData: true, Binds: []string{"/srv"},
+		Volumes: []string{"explicit", "plain"}, PluginVolumes: []string{"cloud"}, Collides: true, LocalData: true, Binds: []string{"/srv"},
 	}
 	got, err := Model(spec, map[string]string{"lan": "macvlan"})
 	if diff := cmp.Diff(want, got); diff != "" {

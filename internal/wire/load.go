@@ -88,6 +88,8 @@ type Inventory struct {
 	// Volumes names the volumes whose data is on the node, and RemoteVolumes the others, such as NFS mounts.
 	Volumes       []string `json:"volumes,omitempty"`
 	RemoteVolumes []string `json:"remote_volumes,omitempty"`
+	// PluginVolumes names those of RemoteVolumes that may be on the node after all.
+	PluginVolumes []string `json:"plugin_volumes,omitempty"`
 	// VolumesUnknown says that a local volume which is not listed may still exist.
 	VolumesUnknown bool `json:"volumes_unknown,omitempty"`
 	// InventoryError says why the lists may be incomplete or out of date.

@@ -175,6 +175,8 @@ type Survey struct {
 	// Containers is keyed by task ID.
 	Containers map[string]ContainerState `json:"containers,omitempty"`
 	Networks   []string                  `json:"networks,omitempty"`
+	// SpareNetworks is the most that the engine's address pools still allow.
+	SpareNetworks *int `json:"spare_networks,omitempty"`
 }
 
 // ContainerState is how a task's container is doing.
@@ -188,6 +190,8 @@ type ContainerState struct {
 	Up          time.Duration `json:"up_ns"`
 	OutOfMemory bool          `json:"out_of_memory,omitempty"`
 	ImageVolume bool          `json:"image_volume,omitempty"`
+	// EndedBeforeEngine says that it has exited, and that the engine has started since.
+	EndedBeforeEngine bool `json:"ended_before_engine,omitempty"`
 }
 
 func (r *Result) validate() error {

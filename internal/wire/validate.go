@@ -196,5 +196,5 @@ func (inv *Inventory) validate() error {
 			return fmt.Errorf("image %s: its size on %w", image.ID, err)
 		}
 	}
-	return errors.Join(checkText(inv.Volumes...), checkText(inv.RemoteVolumes...), checkText(inv.InventoryError))
+	return errors.Join(checkText(inv.Volumes...), checkText(inv.RemoteVolumes...), checkText(inv.PluginVolumes...), checkText(inv.InventoryError))
 }

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
@@ -83,7 +84,10 @@ func (r *Runner) ensureNetwork(ctx context.Context, attachment wire.Attachment) 
 	}
 	options := *attachment.Create
 	options.Labels = r.withOurLabel(options.Labels)
-	if _, err := r.engine.NetworkCreate(ctx, attachment.Name, options); err != nil {
+	switch _, err := r.engine.NetworkCreate(ctx, attachment.Name, options); {
+	case err != nil && strings.Contains(err.Error(), "address pool"):
+		return fmt.Errorf("create the network %s: %w; run `docker network prune` on its host, or widen default-address-pools there", attachment.Name, err)
+	case err != nil:
 		return fmt.Errorf("create the network %s: %w", attachment.Name, err)
 	}
 	return nil

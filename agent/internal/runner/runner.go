@@ -8,16 +8,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/system"
 	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/internal/logstream"
-	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/internal/wire"
 )
 
@@ -56,8 +55,8 @@ func New(engine Engine, cluster, stateDir string, pull func(ctx context.Context,
 
 var errLater = errors.New("not now")
 
-// Do returns a result even with an error.
-func (r *Runner) Do(ctx context.Context, c *wire.Command) (*wire.Result, error) {
+// Do returns a result even with an error. pools are the engine's own.
+func (r *Runner) Do(ctx context.Context, c *wire.Command, pools []system.NetworkAddressPool) (*wire.Result, error) {
 	result := &wire.Result{}
 	var errs []error
 	if c.Keep != nil {
@@ -71,7 +70,7 @@ func (r *Runner) Do(ctx context.Context, c *wire.Command) (*wire.Result, error) 
 		kept, err = r.readKept()
 		result.Held, result.State = kept.Stamp, kept.Sealed
 	case c.Survey:
-		result.Survey, err = r.survey(ctx)
+		result.Survey, err = r.survey(ctx, pools)
 	case c.Logs != nil:
 		err = r.logs(ctx, c.Logs, result)
 	case c.Keep == nil:
@@ -196,62 +195,4 @@ func (r *Runner) logs(ctx context.Context, query *wire.LogQuery, result *wire.Re
 		}
 		return err
 	})
-}
-
-// inspection is what the engine said of a container while the list showed it as summary.
-type inspection struct {
-	summary          string
-	state            wire.ContainerState
-	created, started time.Time
-}
-
-// survey inspects only the containers that are young, or whose line in the list has changed.
-func (r *Runner) survey(ctx context.Context) (*wire.Survey, error) {
-	containers, err := r.find(ctx)
-	if err != nil {
-		return nil, err
-	}
-	r.mu.Lock()
-	before := r.inspected
-	r.mu.Unlock()
-	survey, now := &wire.Survey{Containers: map[string]wire.ContainerState{}}, map[string]inspection{}
-	for _, c := range containers {
-		known := before[c.ID]
-		if known.summary != c.Status || strings.Contains(c.Status, "second") {
-			found, err := r.engine.ContainerInspect(ctx, c.ID, client.ContainerInspectOptions{})
-			if errdefs.IsNotFound(err) {
-				continue
-			} else if err != nil {
-				return nil, fmt.Errorf("inspect container %.12s: %w", c.ID, err)
-			}
-			known = inspect(c.Status, &found.Container)
-		}
-		now[c.ID] = known
-		known.state.Age, known.state.Up = max(0, time.Since(known.created)), max(0, time.Since(known.started))
-		survey.Containers[c.Labels[wire.TaskLabel]] = known.state
-	}
-	r.mu.Lock()
-	r.inspected = now
-	r.mu.Unlock()
-	networks, err := r.engine.NetworkList(ctx, client.NetworkListOptions{Filters: r.ours()})
-	if err != nil {
-		return nil, fmt.Errorf("list networks: %w", err)
-	}
-	for _, network := range networks.Items {
-		survey.Networks = append(survey.Networks, network.Name)
-	}
-	return survey, nil
-}
-
-func inspect(summary string, c *container.InspectResponse) inspection {
-	found := inspection{summary: summary, state: wire.ContainerState{Restarts: c.RestartCount, ImageVolume: servicespec.HasImageVolume(c)}}
-	found.created, _ = time.Parse(time.RFC3339Nano, c.Created) // without a time it counts as old
-	if c.State != nil {
-		found.started, _ = time.Parse(time.RFC3339Nano, c.State.StartedAt)
-		found.state.State, found.state.ExitCode, found.state.OutOfMemory = c.State.Status, c.State.ExitCode, c.State.OOMKilled
-		if c.State.Health != nil {
-			found.state.Health = c.State.Health.Status
-		}
-	}
-	return found
 }

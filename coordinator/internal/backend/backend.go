@@ -196,7 +196,7 @@ func EverAllowed(nodes []placement.Node, service *placement.Service) []string {
 
 // HasSharedData reports whether all of a service's data is in host paths that every node which could run it has on a network file system.
 func HasSharedData(service *placement.Service, nodes []placement.Node) bool {
-	if service.Data != "" || len(service.DataPaths) == 0 {
+	if service.Data != "" || service.AllLocal || len(service.DataPaths) == 0 {
 		return false
 	}
 	allowed := EverAllowed(nodes, service)

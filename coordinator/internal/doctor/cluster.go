@@ -35,6 +35,7 @@ func ExamineCluster(ctx context.Context, e *operate.Executor, port int, operator
 		f.examineAgents(ctx, &cluster, load, port)
 		f.examineKeys(&cluster, load, operatorKeyPath)
 	}
+	f.examineNodes(cluster.Snapshot.Nodes)
 	inventory := cluster.Inventory()
 	f.examineSteering(inventory)
 	f.examineHomes(&cluster)

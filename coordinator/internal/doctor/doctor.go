@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/moby/moby/api/types/system"
 	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
@@ -39,8 +40,8 @@ const engineTimeout = 25 * time.Second
 
 // Examine checks the engine, this host's keys and agent if the engine is on it, and then the cluster.
 func (h Host) Examine(ctx context.Context) []Finding {
-	engine, isWorker := h.examineEngine(ctx)
-	f := findings{engine}
+	f, isWorker := h.examineEngine(ctx)
+	engine := f[0]
 	if host := h.Agent.DockerHost; h.Agent.Address == "" && runtime.GOOS == "linux" && (host == "" || strings.HasPrefix(host, "unix://")) {
 		own, dir := h.examineAgent(ctx), filepath.Dir(h.Agent.OperatorKeyPath)
 		// An agent that runs with no key here has its own, as the global service does.
@@ -62,7 +63,8 @@ func (h Host) Examine(ctx context.Context) []Finding {
 	return f
 }
 
-func (h Host) examineEngine(ctx context.Context) (_ Finding, isWorker bool) {
+// examineEngine returns the engine's own finding first.
+func (h Host) examineEngine(ctx context.Context) (f findings, isWorker bool) {
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	// Negotiation fails for an API older than the client speaks.
@@ -72,10 +74,12 @@ func (h Host) examineEngine(ctx context.Context) (_ Finding, isWorker bool) {
 		engine, err = h.Docker.Info(ctx, client.InfoOptions{})
 	}
 	if err != nil {
-		return Finding{"engine", Fault, err.Error(), engineapi.Remedy(h.Docker.DaemonHost(), err)}, false
+		return findings{{"engine", Fault, err.Error(), engineapi.Remedy(h.Docker.DaemonHost(), err)}}, false
 	}
-	message := fmt.Sprintf("Docker %s, API %s", engine.Info.ServerVersion, ping.APIVersion)
-	return Finding{"engine", OK, message, ""}, engine.Info.Swarm.NodeID != "" && !engine.Info.Swarm.ControlAvailable
+	f.add("engine", OK, fmt.Sprintf("Docker %s, API %s", engine.Info.ServerVersion, ping.APIVersion), "")
+	version, _ := h.Docker.ServerVersion(ctx, client.ServerVersionOptions{}) // then it is taken for Docker
+	isPodman := slices.ContainsFunc(version.Components, func(c system.ComponentVersion) bool { return strings.HasPrefix(c.Name, "Podman") })
+	return append(f, examinePlatform(&engine.Info, isPodman)...), engine.Info.Swarm.NodeID != "" && !engine.Info.Swarm.ControlAvailable
 }
 
 func examineKeyFiles(dir string, isWorker bool) (f findings) {

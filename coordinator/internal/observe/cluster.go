@@ -37,8 +37,8 @@ type Cluster struct {
 	stackOf map[string]string
 	// imageSizes is keyed by [placement.ImageKey].
 	imageSizes map[string]int64
-	// hasImageVolume is keyed by service, and remoteVolumes by volume.
-	hasImageVolume, remoteVolumes map[string]bool
+	// hasImageVolume is keyed by service, and the others by volume.
+	hasImageVolume, remoteVolumes, pluginVolumes map[string]bool
 }
 
 func newCluster(inventory backend.Inventory) Cluster {
@@ -46,7 +46,7 @@ func newCluster(inventory backend.Inventory) Cluster {
 		Snapshot: inventory.Snapshot, Tasks: inventory.Tasks, Warnings: inventory.Warnings,
 		Held: inventory.Held, ContainerLabels: inventory.ContainerLabels, inventory: inventory,
 		SampleAge: map[string]time.Duration{}, NodeHistory: map[string]*placement.History{},
-		imageSizes: map[string]int64{}, hasImageVolume: map[string]bool{}, remoteVolumes: map[string]bool{},
+		imageSizes: map[string]int64{}, hasImageVolume: map[string]bool{}, remoteVolumes: map[string]bool{}, pluginVolumes: map[string]bool{},
 	}
 	stackOf := map[string]string{}
 	for _, service := range inventory.Services {
@@ -262,4 +262,5 @@ func Measure(node *placement.Node, report *wire.NodeLoad) {
 		node.Used = placement.Resources(report.Used)
 	}
 	node.Volumes, node.RemoteVolumes, node.VolumesUnknown = report.Volumes, report.RemoteVolumes, report.VolumesUnknown
+	node.PluginVolumes = report.PluginVolumes
 }

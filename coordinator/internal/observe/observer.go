@@ -204,6 +204,14 @@ func (o *Observer) checkBinds(ctx context.Context, cluster *Cluster, wanted []pl
 // correctData brings what a service's spec suggests of its data into line with its real mounts.
 func (c *Cluster) correctData(service *placement.Service) {
 	service.LocalData = service.LocalData || c.hasImageVolume[service.Name]
+	if service.AllLocal {
+		return
+	}
+	for _, volume := range service.Volumes {
+		if c.remoteVolumes[volume] && c.pluginVolumes[volume] {
+			service.PluginVolumes = append(slices.Clip(service.PluginVolumes), volume)
+		}
+	}
 	service.Volumes = slices.DeleteFunc(slices.Clone(service.Volumes), func(volume string) bool { return c.remoteVolumes[volume] })
 }
 
@@ -214,6 +222,9 @@ func (c *Cluster) findRemoteVolumes() {
 		isUnknown[node.Name] = node.VolumesUnknown
 		for _, volume := range node.RemoteVolumes {
 			c.remoteVolumes[volume] = true
+		}
+		for _, volume := range node.PluginVolumes {
+			c.pluginVolumes[volume] = true
 		}
 	}
 	for _, node := range c.Snapshot.Nodes {

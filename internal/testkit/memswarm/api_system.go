@@ -28,6 +28,7 @@ func (s *Swarm) serveInfo(w http.ResponseWriter, _ *http.Request) {
 		Name:          s.manager.Name,
 		OSType:        "linux",
 		Architecture:  "x86_64",
+		MemoryLimit:   true,
 		NCPU:          int(s.manager.CPUs),
 		MemTotal:      s.manager.MemoryBytes,
 		ServerVersion: engineVersion,

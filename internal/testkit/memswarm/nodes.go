@@ -28,6 +28,7 @@ type Node struct {
 	Address string
 	// EngineVersion changes only what the node says of itself.
 	EngineVersion string
+	VolumePlugins []string
 }
 
 func nodeID(name string) string { return "id" + strings.ReplaceAll(name, "-", "") }
@@ -48,6 +49,12 @@ func (n Node) object(index int) *api.Node {
 		},
 		// The range is reserved for documentation, so no real host has these addresses.
 		Status: api.NodeStatus{State: api.NodeStatus_READY, Addr: cmp.Or(n.Address, fmt.Sprintf("2001:db8::%x", index+1))},
+	}
+	for _, name := range n.VolumePlugins {
+		node.Description.Engine.Plugins = append(node.Description.Engine.Plugins, api.PluginDescription{Type: "Volume", Name: name})
+	}
+	if len(n.VolumePlugins) > 0 {
+		node.Description.Engine.Plugins = append(node.Description.Engine.Plugins, api.PluginDescription{Type: "Network", Name: "overlay"})
 	}
 	if index == 0 {
 		node.Role, node.Spec.DesiredRole = api.NodeRoleManager, api.NodeRoleManager

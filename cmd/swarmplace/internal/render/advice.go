@@ -25,6 +25,7 @@ func (o Output) Advice(found advice.Advice, stackOf func(service string) string)
 		o.Line("")
 	}
 	section("Local data that is not pinned, so that a failover starts empty elsewhere (add a node.hostname constraint, or label it swarmplace.data):", found.Unpinned)
+	section("A volume that may be on one node alone, so it is neither moved nor pinned (label the service swarmplace.data: shared or local):", found.Unlabelled)
 	section("Every replica on one node (`swarmplace rebalance` parts them where it can):", found.Crowded)
 	rows := [][]cell{plain("IF LOST", "ABSORBED", "WHAT HAPPENS")}
 	for _, loss := range found.Losses {
@@ -127,7 +128,8 @@ func (o Output) AdviceJSON(found advice.Advice) error {
 		Version      int               `json:"version"`
 		Reservations []reservationJSON `json:"reservations"`
 		Unpinned     []findingJSON     `json:"unpinned"`
+		Unlabelled   []findingJSON     `json:"unlabelled"`
 		Crowded      []findingJSON     `json:"crowded"`
 		Losses       []lossJSON        `json:"losses"`
-	}{jsonVersion, reservations, findings(found.Unpinned), findings(found.Crowded), losses})
+	}{jsonVersion, reservations, findings(found.Unpinned), findings(found.Unlabelled), findings(found.Crowded), losses})
 }

@@ -54,7 +54,7 @@ func (t *target) Prepare(_ context.Context, d diff.Diff, plan placement.Plan) (b
 	}
 	writes := len(edit.Put)+len(edit.Remove)+len(edit.Homes) > 0
 	summary := backend.Summary{Diff: d, Warnings: t.Warnings, Logins: t.logins, Writes: writes}
-	return &deployment{t, d.Changes, plan, edit}, summary, nil
+	return &deployment{t, d.Changes, plan, edit}, summary, t.checkAddresses(d, plan)
 }
 
 // Apply implements [backend.Deployment].

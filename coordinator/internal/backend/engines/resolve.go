@@ -38,7 +38,7 @@ func (v view) Resolve(ctx context.Context, request backend.Request) (_ backend.T
 	}
 	stack = diff.Stack{Name: request.StackName(), Prune: request.Prune}
 	for _, version := range t.wanted {
-		model, err := servicespec.PlainModel(version.Spec)
+		model, err := servicespec.PlainModel(version.Spec, version.Networks)
 		if err != nil {
 			return nil, stack, badinput.Errorf("service %s: %w", version.Spec.Name, err)
 		}

@@ -80,7 +80,7 @@ func (b *Backend) Resolve(_ context.Context, request backend.Request) (backend.T
 	if b.snapshot.Plain {
 		warnings = request.Stack.PlainWarnings()
 		for i, spec := range request.Stack.Services {
-			models[i], _ = servicespec.PlainModel(spec) // its labels have been accepted
+			models[i], _ = servicespec.PlainModel(spec, request.Stack.Networks) // its labels have been accepted
 		}
 	}
 	running := map[string]placement.Service{}
@@ -98,10 +98,15 @@ func (b *Backend) Resolve(_ context.Context, request backend.Request) (backend.T
 }
 
 func (b *Backend) beside(wanted, running placement.Service) diff.Service {
-	// A snapshot leaves a service's remote volumes out.
+	// A snapshot leaves a service's remote volumes out, and has those that the agents found to be a plugin's apart.
+	for _, volume := range wanted.Volumes {
+		if slices.Contains(running.PluginVolumes, volume) && !wanted.AllLocal {
+			wanted.PluginVolumes = append(wanted.PluginVolumes, volume)
+		}
+	}
 	wanted.Volumes = slices.DeleteFunc(slices.Clone(wanted.Volumes), func(volume string) bool {
 		isRemote := func(node placement.Node) bool { return slices.Contains(node.RemoteVolumes, volume) }
-		return !slices.Contains(running.Volumes, volume) && slices.ContainsFunc(b.snapshot.Nodes, isRemote)
+		return !wanted.AllLocal && !slices.Contains(running.Volumes, volume) && slices.ContainsFunc(b.snapshot.Nodes, isRemote)
 	})
 	wanted.History = running.History
 	// A snapshot writes what the agents have found as a label.

@@ -99,6 +99,8 @@ func (u updater) observe(s *Service, slot *Slot) {
 		switch {
 		case c.State == container.StateRunning || c.State == container.StateRestarting:
 			t.Resuming = false
+		// It has not finished: it ended well on the signal of an engine that was shutting down.
+		case c.EndedBeforeEngine && !servicespec.NeverRestarts(&s.versionOf(t).Spec):
 		case c.State == container.StateExited && !t.Stopped && !t.Resuming && !t.Ended && !servicespec.RestartsAlways(&s.versionOf(t).Spec):
 			t.Ended, t.ExitCode = true, c.ExitCode
 		}

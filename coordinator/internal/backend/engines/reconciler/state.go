@@ -154,7 +154,7 @@ func (s *Service) versionOf(t *Task) *Version {
 
 // model has its labels' error too, and no replicas.
 func (s *Service) model() (placement.Service, error) {
-	model, err := servicespec.PlainModel(s.Current.Spec)
+	model, err := servicespec.PlainModel(s.Current.Spec, s.Current.Networks)
 	model.LocalData = model.LocalData || s.ImageVolume
 	return model, err
 }
@@ -162,7 +162,7 @@ func (s *Service) model() (placement.Service, error) {
 // waitsForItsHost reports whether a replica must wait for its host, however long that is gone.
 func (s *Service) waitsForItsHost() bool {
 	model, _ := s.model()
-	return model.KeepsData() || model.Movable == placement.NeverMove || model.Mode.IsGlobal()
+	return model.HasLocalData() || model.Movable == placement.NeverMove || model.Mode.IsGlobal()
 }
 
 // Stack returns the name of the service's stack.

@@ -82,7 +82,7 @@ func (st *Status) conditionOf(t *Task) condition {
 		c.phase, c.reason = unknown, "its host does not answer"
 	case t.Stopped && c.State != container.StateRunning:
 		c.phase = stopped
-	case !exists || c.State == container.StateCreated || t.Resuming && c.State == container.StateExited:
+	case !exists || c.State == container.StateCreated || (t.Resuming || c.EndedBeforeEngine) && c.State == container.StateExited:
 		c.phase = preparing
 	case c.State != container.StateRunning && c.State != container.StatePaused:
 		c.phase, c.reason = failed, c.lastExit()
@@ -174,7 +174,11 @@ func (st *Status) Inventory() backend.Inventory {
 	}
 	names := st.HostNames()
 	for _, node := range st.nodes() {
-		inventory.Nodes = append(inventory.Nodes, servicespec.Node(&node, names[node.ID]))
+		model := servicespec.Node(&node, names[node.ID])
+		if survey := st.Up[node.ID]; survey != nil {
+			model.Networks, model.SpareNetworks = survey.Networks, survey.SpareNetworks
+		}
+		inventory.Nodes = append(inventory.Nodes, model)
 	}
 	for _, name := range slices.Sorted(maps.Keys(st.State.Homes)) {
 		h := st.State.Homes[name]
