@@ -3,7 +3,7 @@ NFPM_VERSION := 2.48.0
 
 # Without a tag, versions sort by the number of commits.
 VERSION ?= $(shell git describe --tags --exact-match 2>/dev/null | sed 's/^v//' | grep . || echo 0.0.$$(git rev-list --count HEAD 2>/dev/null || echo 0))
-PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+PLATFORMS ?= linux/amd64 linux/arm64 linux/arm darwin/amd64 darwin/arm64 windows/amd64
 BINARY ?= bin/swarmplace
 DIST ?= dist
 PREFIX ?= /usr/local
@@ -16,7 +16,7 @@ export CGO_ENABLED := 0
 
 LABCTL := go run ./compose/lab/cmd/labctl
 
-.PHONY: build install uninstall package image lint test test-unit test-compat test-lab chaos fuzz bench lab-up lab-down demo
+.PHONY: build install uninstall package image lint test test-unit test-compat test-lab test-vm test-arm qemu-user chaos fuzz bench lab-up lab-down demo
 .NOTPARALLEL:
 
 build:
@@ -72,11 +72,11 @@ test-unit: export GOGC := 400
 test-unit:
 	@if [ -n "$$CI" ] || command -v "$$(go env CC)" >/dev/null; then \
 		go test -p 1 -run '$(exhaustive)' ./coordinator ./compose ./placement ./sim & \
-		CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -skip '$(exhaustive)' ./coordinator $$(go list ./... | grep -v '/e2e$$'); \
+		CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -skip '$(exhaustive)' ./coordinator $$(go list ./... | grep -v /e2e); \
 		race=$$?; wait $$! && exit $$race; \
 	else \
 		echo 'WARNING: no C compiler, so the unit tests run WITHOUT the race detector.'; \
-		go test $$(go list ./... | grep -v '/e2e$$'); \
+		go test $$(go list ./... | grep -v /e2e); \
 	fi
 
 # test-unit runs these too, but for the check of Go names, which is slow under the race detector.
@@ -86,7 +86,22 @@ test-compat:
 test-lab:
 	go test -v -count=1 -timeout 25m ./e2e
 
-chaos:
+# The guests see bin/vm at /mnt.
+test-vm:
+	rm -rf bin/vm
+	$(MAKE) package PLATFORMS=linux/amd64 DIST=bin/vm
+	GOARCH=amd64 go build -o bin/vm/bin/ ./compose/lab/cmd/...
+	install -D -m 644 -t bin/vm/source/compose/lab compose/lab/*.yml
+	image=$$(e2e/vm/prepare) && SWARMPLACE_VM_IMAGE=$$image SWARMPLACE_VM_FILES='$(CURDIR)/bin/vm' \
+		go test -v -count=1 -timeout 1h -run '$(RUN)' ./e2e/vm
+
+qemu-user:
+	command -v qemu-arm >/dev/null || { apt-get update -q && apt-get install -qy --no-install-recommends qemu-user; }
+
+test-arm: qemu-user
+	CI=true SWARMPLACE_LAB_TESTS=all go test -v -count=1 -timeout 30m -run TestTheARMPackages ./e2e
+
+chaos: qemu-user
 	SWARMPLACE_SEQUENCES=500 SWARMPLACE_STACKS=2000 go test -v -count=1 -timeout 1h -run 'TestRandom(Operations|Stacks)' ./coordinator
 	SWARMPLACE_LAB_TESTS=all go test -v -count=1 -timeout 3h ./e2e
 

@@ -35,6 +35,8 @@ type Options struct {
 	Network string
 	// Binary is a static swarmplace to use instead of building one.
 	Binary string
+	// Programs is a folder with the commands under compose/lab/cmd, built beforehand. With Binary too, the lab needs no Go.
+	Programs string
 	// NoAgents makes a plain Swarm, with no swarmplace on it.
 	NoAgents bool
 	// NoSwarm leaves the engines out of any Swarm, with the coordinator on the node named manager.
@@ -54,6 +56,7 @@ func OptionsFromEnv() (Options, error) {
 		Base:     os.Getenv("SWARMPLACE_LAB_BASE"),
 		Network:  os.Getenv("SWARMPLACE_LAB_NETWORK"),
 		Binary:   os.Getenv("SWARMPLACE_LAB_BINARY"),
+		Programs: os.Getenv("SWARMPLACE_LAB_PROGRAMS"),
 		NoAgents: os.Getenv("SWARMPLACE_LAB_AGENTS") == "off",
 		NoSwarm:  os.Getenv("SWARMPLACE_LAB_SWARM") == "off",
 		Log:      os.Stderr,

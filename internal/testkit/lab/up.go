@@ -42,6 +42,9 @@ func (l *Lab) up(ctx context.Context, existing []container.Summary) error {
 	if err != nil {
 		return err
 	}
+	if err := l.findRoot(); err != nil {
+		return err
+	}
 	if err := l.buildPrograms(ctx); err != nil {
 		return err
 	}
@@ -85,23 +88,23 @@ func (l *Lab) Binary() string { return filepath.Join(l.binDir(), "swarmplace") }
 func (l *Lab) binDir() string      { return filepath.Join(l.machine.dir, "bin") }
 func (l *Lab) composeFile() string { return filepath.Join(l.Root, "compose", "lab", "compose.yml") }
 
+// findRoot looks for the top of the source tree, from the working folder upwards.
+func (l *Lab) findRoot() (err error) {
+	for l.Root, err = os.Getwd(); err == nil; l.Root = filepath.Dir(l.Root) {
+		if _, err := os.Stat(l.composeFile()); err == nil {
+			return nil
+		}
+		if l.Root == filepath.Dir(l.Root) {
+			return errors.New("start the lab from inside the swarmplace source tree")
+		}
+	}
+	return err
+}
+
 // buildPrograms fills the folder that every node mounts at /lab/bin.
 func (l *Lab) buildPrograms(ctx context.Context) error {
-	goMod, err := output(l.machine.command(ctx, "go", "env", "GOMOD"))
-	if err != nil {
-		return err
-	}
-	l.Root = filepath.Dir(goMod)
-	if _, err := os.Stat(l.composeFile()); err != nil {
-		return fmt.Errorf("start the lab from inside the swarmplace source tree: %w", err)
-	}
 	l.machine.say("building the programs")
-	// Without a VCS stamp, a commit does not change the fingerprint.
-	args := []string{"-buildvcs=false", "-o", l.binDir() + "/"}
-	for _, name := range programs {
-		args = append(args, "./compose/lab/cmd/"+name)
-	}
-	if err := l.goBuild(ctx, args...); err != nil || l.options.NoAgents {
+	if err := l.buildTools(ctx); err != nil || l.options.NoAgents {
 		return err
 	}
 	binary := l.options.Binary
@@ -111,10 +114,29 @@ func (l *Lab) buildPrograms(ctx context.Context) error {
 			return err
 		}
 	}
-	// A running program cannot be overwritten, only replaced. It is copied as it would be
-	// installed, since one large write has the kernel cache and map it in huge pages.
-	target := filepath.Join(l.binDir(), "swarmplace")
-	if _, err := output(l.machine.command(ctx, "install", binary, target+".new")); err != nil {
+	return l.install(ctx, binary, "swarmplace")
+}
+
+func (l *Lab) buildTools(ctx context.Context) (err error) {
+	if l.options.Programs != "" {
+		for _, name := range programs {
+			err = errors.Join(err, l.install(ctx, filepath.Join(l.options.Programs, name), name))
+		}
+		return err
+	}
+	// Without a VCS stamp, a commit does not change the fingerprint.
+	args := []string{"-buildvcs=false", "-o", l.binDir() + "/"}
+	for _, name := range programs {
+		args = append(args, "./compose/lab/cmd/"+name)
+	}
+	return l.goBuild(ctx, args...)
+}
+
+// install replaces a program, since one that runs cannot be overwritten. It copies as an
+// installer would, since one large write has the kernel cache and map the file in huge pages.
+func (l *Lab) install(ctx context.Context, source, name string) error {
+	target := filepath.Join(l.binDir(), name)
+	if _, err := output(l.machine.command(ctx, "install", "-D", source, target+".new")); err != nil {
 		return err
 	}
 	return os.Rename(target+".new", target)

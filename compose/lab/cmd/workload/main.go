@@ -54,6 +54,8 @@ func dispatch(args []string) error {
 		return get(args[1])
 	case len(args) == 2 && args[0] == "probe":
 		probe(args[1])
+	case len(args) > 1 && args[0] == "call":
+		call(args[1:])
 	case len(args) == 2 && args[0] == "cat":
 		return cat(args[1])
 	}
@@ -101,7 +103,7 @@ func parse(args []string) (settings, error) {
 	}
 	switch {
 	case flags.NArg() > 0:
-		return s, fmt.Errorf("unexpected %q; give flags, health, get URL, probe HOST or cat FILE", flags.Arg(0))
+		return s, fmt.Errorf("unexpected %q; give flags, health, get URL, call URL..., probe HOST or cat FILE", flags.Arg(0))
 	case s.cpus < 0:
 		return s, errors.New("--cpus cannot be negative")
 	case (s.networkBitsPerSecond > 0) != (s.peer != ""):

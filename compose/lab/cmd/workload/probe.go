@@ -30,3 +30,17 @@ func probe(host string) {
 		}
 	}
 }
+
+const callGap = 100 * time.Millisecond
+
+// call gets the URLs in turn for ever, and prints each answer or failure. It never
+// tries twice, and never keeps a connection, so that a load balancer chooses each time.
+func call(urls []string) {
+	client.Transport = &http.Transport{DisableKeepAlives: true}
+	for i := 0; ; i++ {
+		if err := get(urls[i%len(urls)]); err != nil {
+			fmt.Println("failed at", time.Now().Format(time.TimeOnly), err)
+		}
+		time.Sleep(callGap)
+	}
+}
