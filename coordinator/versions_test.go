@@ -93,14 +93,7 @@ func TestAKillWhileAnUpgradeIsTestedForIsUndone(t *testing.T) {
 		c.run(deploy("s", withKeys(app("old", "START=5s", 4), healthCheck)))
 		c.StoreAsOlderEngine("s_old")
 		c.wantStops(0, func() {
-			m := c.command()
-			m.AfterWrite(func(write memswarm.Write) {
-				if write.Kind == "service" {
-					m.kill()
-				}
-			})
-			_, _ = c.runAs(m, drain("n1"))
-			c.succeed(sweep(m.holder))
+			c.succeed(sweep(c.killAtTrial(drain("n1")).holder))
 		})
 		wantEqual(c, "whether it is steered", isSteering(new(c.service("s_old").Spec)), false)
 	})
@@ -206,5 +199,81 @@ func TestOnlyAMoveWithAGapWaitsForAMissingImage(t *testing.T) {
 		c.succeed(activate("n1"))
 		c.run(scale("s_app", 1))
 		c.wantStops(0, func() { c.fail(drain("n2"), "cannot pull") })
+	})
+}
+
+func TestAMoveWithAGapNeedsARegistryThatAnswers(t *testing.T) {
+	for _, failure := range []string{
+		`Get "https://r/v2/": net/http: request canceled while waiting for connection (Client.Timeout exceeded while awaiting headers)`,
+		"received unexpected HTTP status: 503 Service Unavailable",
+	} {
+		withAgents(t, evenNodes[:2], func(c *cluster) {
+			c.deployOn(evenNodes[:2], deploy("s", app("app", "", 1)), "n1")
+			c.agents.with(func(s *agentScript) { s.pullError = func(string, wire.Order) string { return failure } })
+			c.wantStops(0, func() { c.fail(drain("n1"), "cannot pull") })
+		})
+	}
+}
+
+// killAtTrial ends an operation just after its first write to a service.
+func (c *cluster) killAtTrial(do operation) *command {
+	m := c.command()
+	m.AfterWrite(func(write memswarm.Write) {
+		if write.Kind == "service" {
+			m.kill()
+		}
+	})
+	_, _ = c.runAs(m, do)
+	return m
+}
+
+func (c *cluster) rollBackByHand(name string) {
+	c.t.Helper()
+	service := c.service(name)
+	_, err := c.docker.ServiceUpdate(c.t.Context(), service.ID, client.ServiceUpdateOptions{Version: service.Version, Spec: service.Spec, Rollback: "previous"})
+	c.must(err)
+}
+
+func TestATrialStartsNoSecondWriter(t *testing.T) {
+	onSwarm(t, evenNodes, func(c *cluster) {
+		c.run(deploy("s", withKeys(app("db", "", 2), healthCheck, "volumes: ['/srv:/srv']")))
+		c.StoreAsOlderEngine("s_db")
+		c.wantStops(0, func() {
+			m := c.killAtTrial(scale("s_db", 3))
+			time.Sleep(time.Minute)
+			c.succeed(sweep(m.holder))
+			time.Sleep(time.Minute)
+			wantEqual(c, "the spec", []any{isSteering(new(c.service("s_db").Spec)), c.service("s_db").Spec.RollbackConfig == nil}, []any{false, true})
+			// The trial is now the spec before.
+			c.rollBackByHand("s_db")
+		})
+	})
+}
+
+func TestATrialThatIsUndoneByHandProvesNothing(t *testing.T) {
+	onSwarm(t, evenNodes, func(c *cluster) {
+		c.deployOn(evenNodes, deploy("s", withKeys(app("app", "", 3), healthCheck)), "n1", "n2", "n3")
+		m := c.killAtTrial(drain("n1"))
+		c.rollBackByHand("s_app")
+		time.Sleep(time.Second)
+		c.succeed(sweep(m.holder))
+		c.wantStops(1, func() { c.run(drain("n1")) })
+	})
+}
+
+// A manager's agent keeps its connection through the upgrade.
+func TestAnUpgradeIsNoticedByACoordinatorThatWasConnected(t *testing.T) {
+	onSwarm(t, evenNodes, func(c *cluster) {
+		c.deployOn(evenNodes, deploy("s", withKeys(app("app", "", 3), healthCheck)), "n1", "n2", "n3")
+		c.Reword(`"28.5.2"`, `"24.0.9"`)
+		co, err := c.connect(c.command())
+		c.must(err)
+		defer co.Close()
+		c.Reword()
+		c.StoreAsOlderEngine("s_app")
+		c.wantStops(0, func() {
+			_, err := drain("n1")(c.t.Context(), co)
+			c.wantPhrases(fmt.Sprint(err), "an older engine")
+		})
 	})
 }

@@ -95,7 +95,7 @@ func (c cluster) empty() {
 
 func (c cluster) awaitAgents() {
 	c.t.Helper()
-	c.waitFor("[ $(swarmplace nodes --require-live --format json | grep -c '\"stale\": false') = 2 ]")
+	c.waitFor("[ $(docker node ls | grep -c Ready) = 2 ]; [ $(swarmplace nodes --require-live --format json | grep -c '\"stale\": false') = 2 ]")
 }
 
 // writeStack writes NAME.yml. Each service is a line of YAML, in which V1 and V2 stand for the workload's images.

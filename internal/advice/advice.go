@@ -73,7 +73,7 @@ func For(ctx context.Context, snapshot placement.Snapshot, options placement.Opt
 		case service.Mode.IsGlobal() || held[service.Name] || len(eligible) < 2:
 		case service.HasLocalData():
 			advice.Unpinned = append(advice.Unpinned, finding)
-		case service.KeepsData():
+		case service.KeepsData() && !service.AllLocal:
 			advice.Unlabelled = append(advice.Unlabelled, finding)
 		}
 		if len(service.Running) > 1 && len(finding.Nodes) == 1 {

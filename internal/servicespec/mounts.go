@@ -31,7 +31,8 @@ func isLocal(driver mount.Driver) bool { return driver.Name == "" || driver.Name
 
 // The local driver mounts any type of file system.
 var (
-	keptOnNode    = []string{"", "none", "bind", "volume", "auto", "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "vfat", "exfat", "ntfs", "ntfs3", "overlay"}
+	// These lead to a server, or to a virtual machine's host, which the other nodes may or may not have.
+	keptEither    = []string{"fuse.glusterfs", "fuse.ceph", "fuse.sshfs", "fuse.rclone", "fuse.s3fs", "fuse.juicefs", "davfs", "9p", "virtiofs"}
 	keptElsewhere = []string{"nfs", "nfs3", "nfs4", "cifs", "smb3", "smbfs", "ceph", "glusterfs", "tmpfs"}
 )
 
@@ -48,15 +49,12 @@ const (
 // ReachOf judges a volume by its driver and options.
 func ReachOf(driver string, options map[string]string) Reach {
 	switch kind := strings.ToLower(options["type"]); {
-	case !isLocal(mount.Driver{Name: driver}):
+	case !isLocal(mount.Driver{Name: driver}) || slices.Contains(keptEither, kind):
 		return Either
 	case slices.Contains(keptElsewhere, kind):
 		return Elsewhere
-	// With a bind, the kernel ignores the type.
-	case slices.Contains(keptOnNode, kind) || strings.Contains(options["o"], "bind"):
-		return OnNode
 	}
-	return Either
+	return OnNode
 }
 
 // Every host has its own of these, and a service that mounts one wants that of the host it is on.

@@ -21,6 +21,7 @@ func TestWhatCountsAsLocalData(t *testing.T) {
 		"named":            {mount.Mount{Type: mount.TypeVolume, Source: "v"}, true},
 		"anonymous":        {mount.Mount{Type: mount.TypeVolume}, true},
 		"o: bind":          {driven("local", map[string]string{"type": "none", "o": "bind", "device": "/srv"}), true},
+		"an encrypted one": {driven("local", map[string]string{"type": "fuse.gocryptfs"}), true},
 		"writable bind":    {mount.Mount{Type: mount.TypeBind, Source: "/srv/db"}, true},
 		"a look-alike":     {mount.Mount{Type: mount.TypeBind, Source: "/development"}, true},
 		"read-only bind":   {mount.Mount{Type: mount.TypeBind, Source: "/srv/site", ReadOnly: true}, false},

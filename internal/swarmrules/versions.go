@@ -13,6 +13,16 @@ func isBefore(engineVersion, release string) bool {
 	return !versions.LessThan(engineVersion, "19") && versions.LessThan(engineVersion, release)
 }
 
+// ManagerVersions lists the versions of the managers' engines, in order.
+func ManagerVersions(nodes []api.Node) (found []string) {
+	for _, node := range nodes {
+		if node.Spec.Role == api.NodeRoleManager {
+			found = append(found, node.Description.Engine.EngineVersion)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(found)))
+}
+
 // MayStoreDifferently reports whether an engine stores a spec in another form than an older one did. It
 // fills in a health check's start interval from 25 on, and a tmpfs's options from 27 on. Its API shows
 // both forms alike, but Swarm does not take them for the same: after an upgrade, any write restarts every task.

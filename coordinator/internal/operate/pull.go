@@ -45,17 +45,18 @@ func (e *Executor) pullFirst(ctx context.Context, pulls []pull) error {
 	return err
 }
 
-// Each image store and registry words a refusal its own way, so it is the other causes that are recognised.
+// An engine gives only the text of a failure, and each image store and registry has words of its own.
 var (
 	// beyondALogin is in the words of Go's network code and of the kernel, but for the last.
-	beyondALogin = regexp.MustCompile(`dial tcp|connection refused|no such host|x509:|HTTP response to HTTPS|no space left|no match(ing manifest| for platform)`)
-	// isMissing is also what some registries tell a stranger.
-	isMissing = regexp.MustCompile(`manifest unknown|not found`)
+	beyondALogin = regexp.MustCompile(`dial tcp|connection refused|no such host|[Tt]imeout|deadline exceeded|x509:|HTTP response to HTTPS|` +
+		`no space left|no match(ing manifest| for platform)`)
+	wantsALogin = regexp.MustCompile(`(?i)authori[sz]|authenticat|credentials|log ?in\b|denied|forbidden|too ?many ?requests|rate limit|\b(401|403|429) `)
 )
 
-// isHopeless reports whether a task's own pull would fail as this one did. Swarm may hold a login, which only its tasks can use.
+// isHopeless reports whether a task's own pull would fail as this one did. Swarm may hold a login, which
+// only its tasks can use. A failure in unknown words is given its chance only where that costs nothing.
 func isHopeless(failure string, order wire.Orders, isHarmless bool) bool {
-	return order.Login != "" || beyondALogin.MatchString(failure) || !isHarmless && isMissing.MatchString(failure)
+	return order.Login != "" || beyondALogin.MatchString(failure) || !isHarmless && !wantsALogin.MatchString(failure)
 }
 
 // pull returns lines that say how far each image is ready. An error ends with consequence.

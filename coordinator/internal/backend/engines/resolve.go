@@ -143,9 +143,12 @@ func (t *target) versionOf(spec swarm.ServiceSpec) (v reconciler.Version, err er
 	t.warnOfIgnored(&spec)
 	v.Spec = spec
 	v.Revision = revisionOf(&v)
-	// A revision on record may be of the same lists in another order.
-	if running := t.State.Services[spec.Name]; running != nil && revisionOf(&running.Current) == v.Revision {
-		v.Revision = running.Current.Revision
+	// A revision on record may be an earlier release's digest of the same.
+	if running := t.State.Services[spec.Name]; running != nil {
+		known := append([]reconciler.Version{running.Current}, running.Earlier...)
+		if i := slices.IndexFunc(known, func(other reconciler.Version) bool { return revisionOf(&other) == v.Revision }); i >= 0 {
+			v.Revision = known[i].Revision
+		}
 	}
 	return v, v.Check()
 }

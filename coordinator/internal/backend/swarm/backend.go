@@ -41,9 +41,10 @@ type Backend struct {
 	// send gives agents an order, and exits holds their answers on why tasks ended, by task ID.
 	send  Send
 	exits sync.Map
-	// engineVersion is the manager's, and passedTrial holds the IDs of the services known to be stored in its form.
+	// engineVersion is the manager's when the connection was made.
 	engineVersion string
-	passedTrial   sync.Map
+	// passedTrial holds, by service ID, the managers' versions under which it did.
+	passedTrial sync.Map
 	// clockOffset is the manager's clock less ours.
 	clockOffset time.Duration
 }

@@ -235,7 +235,7 @@ func (d *Deployment) update(ctx context.Context, c *applied, spec api.ServiceSpe
 		} else if differ(&clean, &c.current.Spec) {
 			return errForeignUpdate
 		}
-		err := errors.Join(raw.setSteering(&spec), raw.set(spec.RollbackConfig, "RollbackConfig"))
+		err := raw.setSteering(&spec)
 		if c.differs.AltersEndpoint() {
 			err = errors.Join(err, raw.set(spec.EndpointSpec, "EndpointSpec"))
 		}

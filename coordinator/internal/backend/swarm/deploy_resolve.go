@@ -109,9 +109,9 @@ func (t *target) resolveService(spec *api.ServiceSpec, networkDrivers map[string
 	}
 	if t.request.Stack != nil {
 		t.Warn(t.request.Images.Pin(&w.spec, t.state.spec(spec.Name)))
-	}
-	if dropped := swarmrules.DropIgnored(&w.spec, t.backend.engineVersion); len(dropped) > 0 {
-		t.Warn(fmt.Sprintf("%s: Engine %s ignores %s", spec.Name, t.backend.engineVersion, strings.Join(dropped, ", ")))
+		if dropped := swarmrules.DropIgnored(&w.spec, t.backend.engineVersion); len(dropped) > 0 {
+			t.Warn(fmt.Sprintf("%s: Engine %s ignores %s", spec.Name, t.backend.engineVersion, strings.Join(dropped, ", ")))
+		}
 	}
 	t.state.linkResources(&w.spec)
 	if w.current != nil {

@@ -84,7 +84,7 @@ func (d *Deployment) chooseMeans(ctx context.Context, c *applied, s *steered, go
 	if goal.IsOneWrite(seen) && !differ(&s.spec, &c.spec) {
 		return nil
 	}
-	if restarts, err := s.restartsAtAnyWrite(ctx, c.current, c.tasks); err != nil {
+	if restarts, err := s.restartsAtAnyWrite(ctx, d.state, c.current, &c.model); err != nil {
 		return err
 	} else if restarts {
 		d.backend.noticef("%s is being restarted: %s", c.spec.Name, olderEngineBar)

@@ -71,7 +71,7 @@ func (l *Lock) move(ctx context.Context, planned placement.Move, settle time.Dur
 
 	// A lone replica that stops first is restarted anyway.
 	if overlaps || len(live) > 1 {
-		if restarts, err := s.restartsAtAnyWrite(ctx, service, tasks); err != nil {
+		if restarts, err := s.restartsAtAnyWrite(ctx, state, service, &model); err != nil {
 			return err
 		} else if restarts {
 			return fmt.Errorf("%w: %s; `docker service update --force %s` gets that over with", backend.ErrNotBegun, olderEngineBar, planned.Service)

@@ -193,8 +193,9 @@ func (l *Lock) strip(ctx context.Context, service *api.Service) error {
 	case len(l.hasOldLogin(service)) > 0:
 		return errors.New(oldLoginBar + "; its next `docker stack deploy` releases it")
 	}
+	model, _ := servicespec.Model(asWritten(service.Spec), nil) // a bad label does not keep it from being released
 	s := l.steer(l.State, service)
-	if restarts, err := s.restartsAtAnyWrite(ctx, service, l.tasks[service.ID]); err != nil {
+	if restarts, err := s.restartsAtAnyWrite(ctx, l.State, service, &model); err != nil {
 		return err
 	} else if restarts {
 		return errors.New(olderEngineBar + "; its next `docker stack deploy` releases it")

@@ -233,7 +233,7 @@ func differ(a, b *api.ServiceSpec) bool {
 func (s rawSpec) setSteering(spec *api.ServiceSpec) error {
 	return errors.Join(
 		s.set(spec.Labels, "Labels"), s.set(spec.Mode, "Mode"), s.set(spec.UpdateConfig, "UpdateConfig"),
-		s.set(spec.TaskTemplate.Placement, "TaskTemplate", "Placement"),
+		s.set(spec.RollbackConfig, "RollbackConfig"), s.set(spec.TaskTemplate.Placement, "TaskTemplate", "Placement"),
 	)
 }
 

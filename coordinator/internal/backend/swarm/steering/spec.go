@@ -54,6 +54,13 @@ type narrowed struct {
 	Platforms    []api.Platform            `json:"platforms,omitempty"`
 	UpdateConfig *api.UpdateConfig         `json:"update_config,omitempty"`
 	Cap          uint64                    `json:"cap,omitempty"`
+	// RollbackConfig is replaced only by a [Try].
+	RollbackConfig *api.UpdateConfig `json:"rollback_config,omitempty"`
+}
+
+func ownSettings(spec *api.ServiceSpec) *narrowed {
+	own := spec.TaskTemplate.Placement
+	return &narrowed{MaxReplicas: own.MaxReplicas, Preferences: own.Preferences, Platforms: own.Platforms, UpdateConfig: spec.UpdateConfig}
 }
 
 // IsSteered reports whether spec is a steering spec.
@@ -130,6 +137,9 @@ func Clean(spec api.ServiceSpec) (api.ServiceSpec, error) {
 	if spec.UpdateConfig != nil && spec.UpdateConfig.Delay == oneAtATime {
 		spec.UpdateConfig = own.UpdateConfig
 	}
+	if j.Trial && spec.RollbackConfig != nil && spec.RollbackConfig.Delay == oneAtATime {
+		spec.RollbackConfig = own.RollbackConfig
+	}
 	return spec, nil
 }
 
@@ -140,7 +150,7 @@ func Edit(clean api.ServiceSpec, step Step, replicas int, byLabel bool, move *Mo
 	j := Journal{Version: journalVersion, Write: NewToken(), Replicas: replicasOf(&clean), Interim: replicas, Move: move}
 	placement := ownPlacement(&spec)
 	narrow := func(n Narrowing) {
-		j.Narrowed = &narrowed{placement.MaxReplicas, placement.Preferences, placement.Platforms, spec.UpdateConfig, 0}
+		j.Narrowed = ownSettings(&spec)
 		n.apply(placement)
 		j.Narrowed.Cap = placement.MaxReplicas
 	}
@@ -157,12 +167,12 @@ func Edit(clean api.ServiceSpec, step Step, replicas int, byLabel bool, move *Mo
 		placement.Platforms = []api.Platform{nowhere}
 		update(step.Slots, api.UpdateOrderStartFirst)
 	case Try:
-		j.Trial, j.Narrowed = true, &narrowed{MaxReplicas: placement.MaxReplicas, UpdateConfig: spec.UpdateConfig}
-		if step.IsAlone {
-			placement.MaxReplicas = 1
+		j.Trial, j.Narrowed = true, ownSettings(&spec)
+		j.Narrowed.Preferences, j.Narrowed.Cap = nil, placement.MaxReplicas // they stay in the spec
+		if update(1, api.UpdateOrderStartFirst); step.Exclusive {
+			j.Narrowed.RollbackConfig, spec.RollbackConfig = spec.RollbackConfig, spec.UpdateConfig
+			placement.Platforms = []api.Platform{nowhere}
 		}
-		j.Narrowed.Cap = placement.MaxReplicas
-		update(1, api.UpdateOrderStartFirst)
 	case Replace:
 		narrow(step.Narrowing)
 		update(1, api.UpdateOrderStopFirst)

@@ -9,6 +9,8 @@ import (
 
 // Trial finds out whether a write that changes no task would restart them all the same.
 type Trial struct {
+	// Exclusive is for a replica that must never run twice.
+	Exclusive bool
 	// Restarts says that it would. The trial's write is then still in place, and only a rollback undoes it without harm.
 	Restarts bool
 	steps    int
@@ -21,7 +23,7 @@ func (*Trial) GiveUp(string) {}
 func (t *Trial) Next(s Service) Step {
 	switch t.steps++; t.steps {
 	case 1:
-		return Try{IsAlone: len(s.slots()) == 1}
+		return Try{Exclusive: t.Exclusive}
 	case 2:
 		if t.Restarts = s.hasSecondTask(); !t.Restarts {
 			return Open{s.Replicas}
@@ -30,10 +32,10 @@ func (t *Trial) Next(s Service) Step {
 	return nil
 }
 
-// Try writes a spec under which Swarm would update one task, start-first. Unlike a [Mark], it is harmless to roll back to.
+// Try writes a spec under which Swarm would update one task, start-first. A rollback to it takes no replica down.
 type Try struct {
-	// IsAlone keeps a lone replica's second task off its node, where its data is.
-	IsAlone bool
+	// Exclusive leaves the second task no node. It is not the rule, since that also holds up a failover.
+	Exclusive bool
 }
 
 func (Try) isDone(s Service, waited time.Duration) bool {
