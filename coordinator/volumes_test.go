@@ -3,6 +3,7 @@ package coordinator_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,7 +33,7 @@ var volumesOfUnknownReach = map[string]string{
 }
 
 func onPluginNodes(t *testing.T, test func(*cluster)) {
-	nodes := append(evenNodes[:0:0], evenNodes[:2]...)
+	nodes := slices.Clone(evenNodes[:2])
 	for i := range nodes {
 		nodes[i].VolumePlugins = []string{"local-persist"}
 	}

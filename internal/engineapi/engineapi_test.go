@@ -57,7 +57,7 @@ func TestOneOddValueFailsNoCall(t *testing.T) {
 	ctx, filters := t.Context(), client.Filters{}.Add("label", "a=b")
 	for want, call := range map[string]func(client.APIClient) (string, error){
 		"Name:n1": func(c client.APIClient) (string, error) { return shown(c.Info(ctx, client.InfoOptions{})) },
-		"Gateway:fd00::1 ": func(c client.APIClient) (string, error) {
+		"Gateway:fd00::1 AuxAddress": func(c client.APIClient) (string, error) {
 			return shown(c.NetworkList(ctx, client.NetworkListOptions{Filters: filters}))
 		},
 		"Subnet:fd00::/64": func(c client.APIClient) (string, error) {
@@ -92,6 +92,7 @@ func TestOneOddValueFailsNoCall(t *testing.T) {
 		again := (<-requests).URL.Query()
 		for _, name := range []string{"filters", "scope"} {
 			if again.Get(name) != typed.Get(name) {
+				t.Errorf("%s: asked again with %v, and first with %v", want, again, typed)
 			}
 		}
 	}
