@@ -18,7 +18,7 @@ func TestTheARMPackages(t *testing.T) {
 		{"armhf", "armv6hl", need(t, "qemu-arm") + " -cpu arm1176"},
 	} {
 		here(t, dist, fmt.Sprintf("dpkg-deb -x swarmplace_1.0.0_%s.deb %[1]s; ls swarmplace-1.0.0-1.%s.rpm", target.deb, target.rpm))
-		for _, strategy := range []string{"auto", "cmr", "sa-pso", "cs-gmm", "ku-pso"} {
+		for _, strategy := range []string{"auto", "hybrid", "cmr", "sa-pso", "gmm", "ku-pso"} {
 			want := here(t, "..", fmt.Sprintf(plan, "bin/swarmplace", strategy))
 			got := here(t, "..", fmt.Sprintf(plan, fmt.Sprintf("%s %s/%s/usr/bin/swarmplace", target.emulator, dist, target.deb), strategy))
 			if got != want || !strings.Contains(got, "shop_web") {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -279,7 +280,7 @@ func TestInvalidInputIsNamed(t *testing.T) {
 		"two services are named app": {snapshot: good, services: []placement.Service{{Name: "app"}, {Name: "app"}}},
 		"memory demand is negative":  {snapshot: good, services: []placement.Service{sized("app", 1, 0, -1)}},
 		"has no operator":            {snapshot: good, services: []placement.Service{{Name: "app", Constraints: []string{"node.role = worker"}}}},
-		"outside the limit":          {snapshot: good, services: []placement.Service{{Name: "app", Replicas: 1 << 40}}},
+		"outside the limit":          {snapshot: good, services: []placement.Service{{Name: "app", Replicas: math.MaxInt}}},
 		"unknown strategy":           {snapshot: good, options: placement.Options{Strategy: "best"}},
 	} {
 		if _, err := placement.Place(t.Context(), test.snapshot, placement.Request{Services: test.services}, test.options); err == nil || !strings.Contains(err.Error(), want) {

@@ -33,7 +33,7 @@ const (
 	workerDisk = `
 		mkfs.ext4 -q /images.ext4 3G; mkdir /images; echo '/images.ext4 /images ext4 loop' >>/etc/fstab; mount /images
 		sed -i '1a root = "/images/containerd"' /etc/containerd/config.toml`
-	workerDiskBytes, workerMemoryBytes = 3072 * lab.MiB, 1536 * lab.MiB
+	workerDiskBytes, workerMemoryBytes int64 = 3072 * lab.MiB, 1536 * lab.MiB
 )
 
 func formSwarm(t *testing.T) cluster {
