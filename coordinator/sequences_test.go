@@ -107,7 +107,12 @@ func (s *subject) deploy(behaviour string) operation {
 	if s.login {
 		chosen = withLogin("secret")
 	}
-	return deployWith(chosen, s.stack, app("app", environment, s.replicas, keys...))
+	service := app("app", environment, s.replicas, keys...)
+	// With a health check, a move or a scaling begins with a trial.
+	if s.startsFirst || s.usesSlot {
+		service = withKeys(service, healthCheck)
+	}
+	return deployWith(chosen, s.stack, service)
 }
 
 // sequence is one cluster's life.
