@@ -56,7 +56,9 @@ func TestOnlyTheLeadersAgentMoves(t *testing.T) {
 func TestTheAutomaticModeLogsAnImageThatCannotBePulled(t *testing.T) {
 	withAgents(t, evenNodes[:2], func(c *cluster) {
 		c.overload()
-		c.agents.with(func(s *agentScript) { s.pullError = func(string, wire.Order) string { return "no space left on device" } })
+		c.agents.with(func(s *agentScript) {
+			s.pullError = func(string, wire.Order) string { return "no space left on device" }
+		})
 		c.agents.restart(impatient(coordinator.RebalanceOn))
 		c.wantKept("s_app", 1, func() {
 			c.awaitDecision("failed s_app n1>n2 overload automatic")
