@@ -30,6 +30,9 @@ func (a *Agent) imageRoot(info *system.Info) string {
 	usesContainerd := slices.ContainsFunc(info.DriverStatus, func(pair [2]string) bool {
 		return pair[0] == "driver-type" && strings.HasPrefix(pair[1], "io.containerd.snapshotter")
 	})
+	if !usesContainerd {
+		return info.DockerRootDir
+	}
 	// Without the host's containerd, the engine runs its own, under its own root. Before 27 it does not say which.
 	socket, _ := a.onHost(containerdSocket) // then it is not found
 	_, missing := os.Stat(socket)
@@ -37,7 +40,7 @@ func (a *Agent) imageRoot(info *system.Info) string {
 	if info.Containerd != nil {
 		isHosts = !strings.Contains(info.Containerd.Address, "/docker/containerd/")
 	}
-	if !usesContainerd || !isHosts {
+	if !isHosts {
 		return info.DockerRootDir
 	}
 	path, _ := a.onHost(containerdConfig)

@@ -98,7 +98,7 @@ func (b *Backend) Resolve(_ context.Context, request backend.Request) (backend.T
 }
 
 func (b *Backend) beside(wanted, running placement.Service) diff.Service {
-	// A snapshot leaves a service's remote volumes out, and has those that the agents found to be a plugin's apart.
+	// A snapshot leaves a service's remote volumes out, and lists its plugin volumes separately.
 	for _, volume := range wanted.Volumes {
 		if slices.Contains(running.PluginVolumes, volume) && !wanted.AllLocal {
 			wanted.PluginVolumes = append(wanted.PluginVolumes, volume)

@@ -43,7 +43,7 @@ type Backend struct {
 	exits sync.Map
 	// engineVersion is the manager's when the connection was made.
 	engineVersion string
-	// passedTrial holds, by service ID, the managers' versions under which it did.
+	// passedTrial holds, by service ID, the managers' versions when that service passed its trial.
 	passedTrial sync.Map
 	// clockOffset is the manager's clock less ours.
 	clockOffset time.Duration

@@ -11,7 +11,7 @@ import (
 type Trial struct {
 	// Exclusive is for a replica that must never run twice.
 	Exclusive bool
-	// Restarts says that it would. The trial's write is then still in place, and only a rollback undoes it without harm.
+	// Restarts says that the tasks would restart. The trial's write is then still in place, and only a rollback undoes it without harm.
 	Restarts bool
 	steps    int
 }
