@@ -7,29 +7,21 @@ import (
 
 	"github.com/swarmplace/swarmplace/internal/swarmrules/spread"
 	"github.com/swarmplace/swarmplace/placement/internal/board"
+	"github.com/swarmplace/swarmplace/placement/internal/objective"
 )
 
 // candidate is a move that the rules allow, of one replica or of several that belong together.
 type candidate struct {
 	group    []*occupant
 	from, to int
-	effect   breaches
+	// effect has no load in it.
+	effect objective.Cost
 	// excess is how far the destination is likely to end over its ceiling, as a fraction. It is negative under it.
 	excess float64
 	// score is the strategy's opinion of the destination.
 	score float64
-}
-
-// breaches counts what stands against the rules, or how a move changes that.
-type breaches struct {
-	hard int
-	// shape is of spread preferences, and then of having every replica on one node.
-	shape        int64
-	soft, shared int
-}
-
-func (b breaches) compare(other breaches) int {
-	return cmp.Or(b.hard-other.hard, cmp.Compare(b.shape, other.shape), b.soft-other.soft, b.shared-other.shared)
+	// pull is the load that fetching the images counts as.
+	pull float64
 }
 
 // noticed counts the replicas whose move clients would notice.
@@ -54,7 +46,10 @@ func (m *mover) gain(group []*occupant, r int) float64 {
 
 // groups lists the ways that o can leave its node: alone, and with those that hard rules tie to it.
 func (m *mover) groups(o *occupant) [][]*occupant {
-	bundle := []*occupant{o}
+	if o.mustStay() || !m.hasBudget(1) {
+		return nil
+	}
+	bundle := o.alone[:]
 	for i := 0; i < len(bundle) && o.seat.IsLinked(); i++ {
 		rules := bundle[i].seat.Rules
 		for _, other := range m.on[o.node()] {
@@ -64,115 +59,164 @@ func (m *mover) groups(o *occupant) [][]*occupant {
 			}
 		}
 	}
-	groups := [][]*occupant{bundle[:1]}
-	if len(bundle) > 1 {
-		groups = append(groups, bundle)
+	if len(bundle) == 1 || !m.hasBudget(len(bundle)) || slices.ContainsFunc(bundle, (*occupant).mustStay) {
+		return [][]*occupant{o.alone[:]}
 	}
-	return slices.DeleteFunc(groups, func(group []*occupant) bool {
-		return !m.hasBudget(len(group)) || slices.ContainsFunc(group, func(o *occupant) bool { return o.obstacle != "" || o.moved })
-	})
+	return [][]*occupant{o.alone[:], bundle}
 }
 
-// search says what kind of move is wanted.
-type search struct {
+func (o *occupant) mustStay() bool { return o.obstacle != "" || o.moved }
+
+// wish says what kind of move is wanted.
+type wish struct {
 	cause Cause
 	// maxExcess bounds [candidate.excess].
 	maxExcess float64
 	// accepts has the last word on a move that breaks no hard rule.
 	accepts func(*candidate) bool
+	// to, if set, lists the only destinations.
+	to []int32
 }
 
 // destination returns the best move of a group, or nil if it has none.
-func (m *mover) destination(group []*occupant, s search) *candidate {
-	var best *candidate
-	for _, node := range group[0].seat.Eligible.Nodes() {
-		c := candidate{group: group, from: group[0].node(), to: int(node)}
-		if c.to == c.from || !m.canTake(c.to) {
+func (m *mover) destination(group []*occupant, w wish) *candidate {
+	var best, c candidate
+	seat, nodes, load := group[0].seat, w.to, burdenOf(group, 1)
+	if nodes == nil {
+		nodes = m.byLoad.covering(seat.Eligible)
+	}
+	fullestFirst, tried := len(nodes) > shortlist && m.packs(group[0].service), 0
+	isForLoad := w.cause == CauseBalance || w.cause == CauseOverload
+	for i, node := range nodes {
+		if fullestFirst {
+			node = nodes[len(nodes)-1-i]
+		}
+		c = candidate{group: group, from: group[0].node(), to: int(node)}
+		if c.to == c.from || !seat.Eligible.Has(c.to) || !m.canTake(c.to) {
 			continue
+		}
+		if tried++; len(nodes) > shortlist && m.hasSeenEnough(&best, c.to, tried, isForLoad && !fullestFirst) {
+			break
 		}
 		var fits bool
-		if c.excess, fits = m.excessWith(group, c.to); !fits || c.excess > s.maxExcess || !m.allows(&c, s.cause) {
+		if c.excess, fits = m.excessWith(&load, c.to); !fits || c.excess > w.maxExcess {
 			continue
 		}
-		if !m.try(&c) || c.effect.hard > 0 || s.accepts != nil && !s.accepts(&c) {
+		if !m.try(&c) || c.effect.Rules > 0 || w.accepts != nil && !w.accepts(&c) || !m.allows(&c, w.cause) {
 			continue
 		}
-		c.score = -c.excess
-		if name := cmp.Or(group[0].service.Strategy, m.options.Strategy); name != Auto || m.options.Goal == Pack {
-			c.score, _ = m.strategy(name).Explain(&m.board, group[0].seat, c.to)
-		}
-		if best == nil || c.hasBetterDestination(best) {
-			best = new(c)
+		c.pull = pullLoad(m.pullBytes(group, c.to))
+		if c.score = m.scoreOf(&c); best.group == nil || c.hasBetterDestination(&best) {
+			best = c
 		}
 	}
-	return best
+	if m.effort.singleTries += tried; best.group == nil {
+		return nil
+	}
+	return new(best)
 }
 
-// hasBetterDestination follows the priorities of auto.
+// hasSeenEnough reports whether a scan of a large cluster may end at node n, with so many nodes tried.
+func (m *mover) hasSeenEnough(best *candidate, n, tried int, onlyEmptiest bool) bool {
+	switch {
+	case tried > shortlist:
+		return best.isHarmless() || onlyEmptiest
+	case best.isHarmless() && best.group[0].seat.Rules == nil && best.group[0].seat.Spread == nil:
+		// The nodes from here on are fuller now than the best one would end.
+		return m.goesByLoad(best.group) && m.byLoad.excess[n] > best.excess+best.pull
+	}
+	return false
+}
+
+func (m *mover) goesByLoad(group []*occupant) bool {
+	return cmp.Or(group[0].service.Strategy, m.options.Strategy) == Auto && m.options.Goal != Pack
+}
+
+// isHarmless reports whether there is a move, and it makes no term of the objective worse.
+func (c *candidate) isHarmless() bool {
+	return c.group != nil && c.effect.Shape <= 0 && c.effect.Missed <= 0 && c.effect.Shared <= 0
+}
+
+func (m *mover) scoreOf(c *candidate) float64 {
+	if m.goesByLoad(c.group) {
+		return -c.excess - c.pull
+	}
+	score, _ := m.strategy(m.strategyOf(&m.entries[c.group[0].seat.Index])).Explain(&m.board, c.group[0].seat, c.to)
+	return score
+}
+
+// usualImageBytes stands in for a size that is not known.
+const usualImageBytes = 200 << 20
+
+// pullBytes is how much node n must fetch before it can run a group.
+func (m *mover) pullBytes(group []*occupant, n int) (bytes int64) {
+	for _, o := range group {
+		if s := o.seat; !o.isNew && s.On(n) == 0 && (s.HasImage == nil || !s.HasImage.Has(n)) {
+			bytes += cmp.Or(s.ImageBytes, usualImageBytes)
+		}
+	}
+	return bytes
+}
+
+// pullLoad is the load that a pull counts as: as in placing for an image of the usual size, and at most five times that.
+func pullLoad(bytes int64) float64 {
+	return objective.PullLoad * min(5, float64(bytes)/usualImageBytes)
+}
+
 func (c *candidate) hasBetterDestination(other *candidate) bool {
-	return cmp.Or(
-		c.effect.hard-other.effect.hard, cmp.Compare(c.effect.shape, other.effect.shape),
-		cmp.Compare(max(0, c.excess), max(0, other.excess)), c.effect.compare(other.effect), cmp.Compare(other.score, c.score),
-	) < 0
+	own, others := c.effect, other.effect
+	own.Excess, others.Excess = max(0, c.excess), max(0, other.excess)
+	return cmp.Or(own.Compare(&others), cmp.Compare(other.score, c.score), c.to-other.to) < 0
 }
 
 func (m *mover) allows(c *candidate, cause Cause) bool {
 	return m.request.Allow == nil || !slices.ContainsFunc(c.group, func(o *occupant) bool {
-		return !m.request.Allow(Move{Service: o.service.Name, From: m.nodes[c.from].Name, To: m.nodes[c.to].Name}, cause)
+		return !o.isNew && !m.request.Allow(Move{Service: o.service.Name, From: m.nodes[c.from].Name, To: m.nodeName(c.to)}, cause)
 	})
 }
 
-// excessWith returns how far node n is likely to be over its ceiling with group
-// on it, and whether it has the memory and disk. A resource that the group hardly
-// uses does not count, unless the node is about to run out of it and kill tasks.
-func (m *mover) excessWith(group []*occupant, n int) (excess float64, fits bool) {
-	const hardly, nearlyFull = 0.001, 0.95
-	node := &m.board.Nodes[n]
-	outlook := node.Outlook
-	var needs board.Vector
-	for _, o := range group {
-		outlook.Add(&o.outlook, 1)
-		for r := range needs {
-			needs[r] += o.needs[r]
-		}
+func (m *mover) nodeName(n int) string {
+	if n == board.Nowhere {
+		return ""
 	}
-	excess = -node.Ceiling
-	if slices.ContainsFunc(group, func(o *occupant) bool { return m.lacksDiskFor(o.seat, n) }) {
-		excess = 1
-	}
-	for r, amount := range needs {
-		isStorage := r == board.Memory || r == board.Disk
-		now := node.Share(r, node.Now[r]+amount)
-		if isStorage && amount > 0 && now > 1 && !m.options.Overcommit {
-			return 0, false
-		}
-		if over := max(now, node.Share(r, outlook.Likely(r))) - node.Ceiling; node.Share(r, amount) > hardly || isStorage && now > nearlyFull {
-			excess = max(excess, over)
-		}
-	}
-	return excess, true
+	return m.nodes[n].Name
 }
 
 // try makes the move on the board to find its effect, and takes it back. It reports whether it can be made.
 func (m *mover) try(c *candidate) bool {
-	before, done := m.breachesOn(c.from, c.to), 0
+	var before objective.Cost
+	isRuled, done := hasRules(c.group), 0
+	if isRuled {
+		before = m.breachesOn(c.from, c.to)
+	}
 	for _, o := range c.group {
-		if !m.board.HasRoom(o.seat, c.to) || !m.unsteered && !isSteerable(o.seat, c.from, c.to) {
+		if !m.board.HasRoom(o.seat, c.to) || !m.unsteered && !o.isNew && !isSteerable(o.seat, c.from, c.to) {
 			break
 		}
 		m.board.Take(o.seat, o.number)
-		c.effect.shape += o.seat.Lopsidedness(c.to, o.seat.Seated()) - o.seat.Lopsidedness(c.from, o.seat.Seated())
-		c.effect.shared += min(1, o.seat.On(c.to)) - min(1, o.seat.On(c.from))
+		c.effect.Add(shapeEffect(o.seat, c.from, c.to))
 		m.board.Put(o.seat, o.number, c.to)
 		done++
 	}
-	after := m.breachesOn(c.from, c.to)
-	c.effect.hard, c.effect.soft = after.hard-before.hard, after.soft-before.soft
+	if isRuled {
+		after := m.breachesOn(c.from, c.to)
+		c.effect.Rules, c.effect.Missed = after.Rules-before.Rules, after.Missed-before.Missed
+	}
 	for _, o := range c.group[:done] {
 		m.board.Take(o.seat, o.number)
 		m.board.Put(o.seat, o.number, c.from)
 	}
 	return done == len(c.group)
+}
+
+// shapeEffect is the difference between two nodes for a replica that has been lifted.
+func shapeEffect(s *board.Service, from, to int) objective.Cost {
+	return objective.Cost{Shape: s.Lopsidedness(to, s.Seated()) - s.Lopsidedness(from, s.Seated()), Shared: min(1, s.On(to)) - min(1, s.On(from))}
+}
+
+// hasRules reports whether a group's move can alter [mover.breachesOn].
+func hasRules(group []*occupant) bool {
+	return slices.ContainsFunc(group, func(o *occupant) bool { return o.seat.Rules != nil || len(o.service.Require) > 0 })
 }
 
 // isSteerable reports whether Swarm can be made to choose node to. It can be pointed at a
@@ -181,15 +225,15 @@ func isSteerable(s *board.Service, from, to int) bool {
 	return spread.CanMove(s.On(from), s.On(to), s.Seated())
 }
 
-func (m *mover) breachesOn(nodes ...int) (sum breaches) {
+func (m *mover) breachesOn(nodes ...int) (sum objective.Cost) {
 	for _, n := range nodes {
 		for _, o := range m.on[n] {
 			if o.seat.Rules != nil {
 				hard, soft := m.board.Broken(o.seat, o.node())
-				sum.hard, sum.soft = sum.hard+hard, sum.soft+soft
+				sum.Rules, sum.Missed = sum.Rules+hard, sum.Missed+soft
 			}
-			if m.lacksLevel(o.service, o.node()) {
-				sum.hard++
+			if len(o.service.Require) > 0 && m.lacksLevel(o.service, o.node()) {
+				sum.Rules++
 			}
 		}
 	}
@@ -207,15 +251,18 @@ func (m *mover) lacksLevel(service *Service, n int) bool {
 }
 
 // cheapest returns the move off nodes that order puts first, among the groups that are worth it.
-func (m *mover) cheapest(nodes []int, s search, isWorth func([]*occupant) bool, order func(a, b *candidate) int) *candidate {
+func (m *mover) cheapest(nodes []int, w wish, isWorth func([]*occupant) bool, order func(a, b *candidate) int) *candidate {
 	var best *candidate
 	for _, n := range nodes {
+		if m.effort.isOutOfSingleTries() {
+			break
+		}
 		for _, o := range m.on[n] {
 			for _, group := range m.groups(o) {
 				if !isWorth(group) {
 					continue
 				}
-				if c := m.destination(group, s); c != nil && (best == nil || order(c, best) < 0) {
+				if c := m.destination(group, w); c != nil && (best == nil || order(c, best) < 0) {
 					best = c
 				}
 			}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/swarmplace/swarmplace/placement/internal/board"
@@ -19,39 +20,71 @@ func Evacuate(ctx context.Context, snapshot Snapshot, node string, request MoveR
 	}
 	n, found := m.nodeIndex[node]
 	if !found {
-		return MovePlan{}, fmt.Errorf("there is no node named %s; `swarmplace nodes` lists them", node)
+		return MovePlan{}, noSuchNode(node)
 	}
 	m.blind = !slices.ContainsFunc(m.nodes, (*Node).measured)
-	m.evacuate(n, search{cause: CauseDrain, maxExcess: anyExcess})
+	m.closed = n
+	m.drain(n)
 	plan := m.result()
 	plan.Stuck = m.stuckOn(n, true)
 	for _, stuck := range plan.Stuck {
 		i, _ := m.find("", stuck.Service)
 		plan.Services[i].Refused, plan.Services[i].Unplaced = true, m.board.Services[i].On(n)
 	}
-	received := make([]bool, len(m.nodes))
-	for _, step := range m.steps {
-		received[m.nodeIndex[step.To]] = true
-	}
-	plan.Warnings = append(plan.Warnings, m.nodeWarnings(received)...)
+	plan.Warnings = append(plan.Warnings, m.arrivalWarnings()...)
 	return plan, ctx.Err()
 }
 
-// evacuate moves what it can off node n, the hardest to place first, and reports whether that was all.
-func (m *mover) evacuate(n int, s search) bool {
-	size := func(o *occupant) float64 { return m.board.LargestShare(&o.needs) }
-	leaving := slices.SortedStableFunc(slices.Values(m.on[n]), func(a, b *occupant) int {
-		return cmp.Or(len(a.seat.Eligible.Nodes())-len(b.seat.Eligible.Nodes()), cmp.Compare(size(b), size(a)))
-	})
-	for _, o := range leaving {
-		for _, group := range m.groups(o) {
-			if c := m.destination(group, s); c != nil {
-				m.commit(c, s.cause, m.largestIn(group))
-				break
-			}
+// drain moves all that can move off node n. If one replica at a time leaves some without a node, it searches.
+func (m *mover) drain(n int) {
+	oneByOne := func() {
+		for _, o := range m.hardestFirst(n) {
+			m.moveOff(o, wish{cause: CauseDrain, maxExcess: anyExcess})
 		}
 	}
-	return !slices.ContainsFunc(m.on[n], func(o *occupant) bool { return o.obstacle != obstacleGlobal })
+	if oneByOne(); !slices.ContainsFunc(m.on[n], m.wouldLeave) {
+		return
+	}
+	m.undoTo(0)
+	a := aim{cause: CauseDrain, mustFit: true}
+	if m.request.MakeRoom {
+		a.maxMoves, a.mayBeNoticed, a.mayYield = math.MaxInt, true, true
+	}
+	var leaving []*occupant
+	for _, o := range m.on[n] {
+		if groups := m.groups(o); m.wouldLeave(o) && !slices.Contains(leaving, o) {
+			group := groups[len(groups)-1]
+			a.homeless, leaving = append(a.homeless, homeless{group: group}), append(leaving, group...)
+		}
+	}
+	if m.sortHomeless(a.homeless); !m.seek(a) {
+		oneByOne()
+	}
+}
+
+// wouldLeave reports whether nothing but a lack of room could keep a replica on its node.
+func (m *mover) wouldLeave(o *occupant) bool {
+	return !o.mustStay() && slices.ContainsFunc(o.seat.Eligible.Nodes(), func(n int32) bool {
+		return m.canTake(int(n)) && m.allows(&candidate{group: o.alone[:], from: o.node(), to: int(n)}, CauseDrain)
+	})
+}
+
+// hardestFirst lists the replicas on node n, those with the least choice and then the largest first.
+func (m *mover) hardestFirst(n int) []*occupant {
+	size := func(o *occupant) float64 { return m.board.LargestShare(&o.needs) }
+	return slices.SortedStableFunc(slices.Values(m.on[n]), func(a, b *occupant) int {
+		return cmp.Or(len(a.seat.Eligible.Nodes())-len(b.seat.Eligible.Nodes()), cmp.Compare(size(b), size(a)))
+	})
+}
+
+// moveOff moves a replica, alone or with those that it is tied to, if it has somewhere to go.
+func (m *mover) moveOff(o *occupant, w wish) {
+	for _, group := range m.groups(o) {
+		if c := m.destination(group, w); c != nil {
+			m.commit(c, w.cause, m.largestIn(group))
+			return
+		}
+	}
 }
 
 // Loss is what would come of losing one node.
@@ -86,7 +119,9 @@ func Losses(ctx context.Context, snapshot Snapshot, options Options) ([]Loss, er
 		if !node.takesTasks() {
 			continue
 		}
-		m.evacuate(n, search{cause: CauseDrain, maxExcess: anyExcess})
+		for _, o := range m.hardestFirst(n) {
+			m.moveOff(o, wish{cause: CauseDrain, maxExcess: anyExcess})
+		}
 		loss := Loss{Node: node.Name, Stuck: m.stuckOn(n, true)}
 		for _, step := range m.steps {
 			taker := &m.board.Nodes[m.nodeIndex[step.To]]
@@ -99,4 +134,8 @@ func Losses(ctx context.Context, snapshot Snapshot, options Options) ([]Loss, er
 		m.undoTo(0)
 	}
 	return losses, ctx.Err()
+}
+
+func noSuchNode(name string) error {
+	return fmt.Errorf("there is no node named %s; `swarmplace nodes` lists them", name)
 }

@@ -3,6 +3,7 @@ package placement
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 
 	"github.com/swarmplace/swarmplace/placement/internal/board"
@@ -19,25 +20,45 @@ type mover struct {
 	sustained []board.Vector
 	steps     []Step
 	// made runs parallel to steps.
-	made []*occupant
+	made   []*occupant
+	yields []Yield
+	byLoad nodeOrder
+	effort effort
+	// isGivenUp holds the services for which no swap was found.
+	isGivenUp map[*board.Service]bool
+	// closed is a node that is being emptied, or [board.Nowhere].
+	closed int
+	// hasRules says that some service has a rule, or requires a level.
+	hasRules bool
 	// blind lets stale nodes be destinations, where there are no others.
 	blind bool
 	// unsteered says that any node can be reached.
 	unsteered bool
 }
 
-// occupant is a running replica.
+// occupant is a replica: one that runs, or one that a request adds.
 type occupant struct {
+	// id orders the occupants of a node.
+	id      int
 	service *Service
 	seat    *board.Service
 	number  int
 	// takes is what its node is surely spared when it leaves, and needs what another must expect.
-	takes, needs board.Vector
-	outlook      board.Outlook
-	obstacle     Obstacle
+	// counts is takes, and the demand that is yet to show.
+	takes, needs, counts board.Vector
+	outlook              board.Outlook
+	// unused is how much more memory and disk its service is expected to need than this replica is known to hold.
+	unused   [len(storage)]int64
+	obstacle Obstacle
+	// yieldRank is zero unless it can be given up.
+	yieldRank int
 	// gap says that its move interrupts the service: it is the only replica and stops first,
 	// it has to stop first to keep its slot number, or it leaves a local network.
 	gap, moved bool
+	// isNew says that it does not run yet, so that another node costs it nothing.
+	isNew bool
+	// alone is a group of only this one.
+	alone [1]*occupant
 }
 
 func (o *occupant) isSeamless() bool { return !o.gap && len(o.service.HostPorts) == 0 }
@@ -52,8 +73,17 @@ func newMover(ctx context.Context, snapshot Snapshot, request MoveRequest, optio
 	if err != nil {
 		return nil, err
 	}
+	m, _ := moverOn(ctx, p, request)
+	return m, nil
+}
+
+// moverOn takes up a problem's board. It also returns the occupants, by service and then by seat.
+func moverOn(ctx context.Context, p *problem, request MoveRequest) (*mover, [][]*occupant) {
 	request.MinGainPercent = cmp.Or(request.MinGainPercent, defaultMinGainPercent)
-	m := &mover{problem: p, ctx: ctx, request: request, unsteered: snapshot.Plain, on: make([][]*occupant, len(p.nodes)), sustained: make([]board.Vector, len(p.nodes))}
+	m := &mover{
+		problem: p, ctx: ctx, request: request, closed: board.Nowhere, unsteered: p.plain, effort: newEffort(p.options.Budget),
+		isGivenUp: map[*board.Service]bool{}, on: make([][]*occupant, len(p.nodes)), sustained: make([]board.Vector, len(p.nodes)),
+	}
 	for n, node := range p.nodes {
 		m.sustained[n] = node.Used.vector()
 		if node.Sustained != nil {
@@ -62,25 +92,69 @@ func newMover(ctx context.Context, snapshot Snapshot, request MoveRequest, optio
 			}
 		}
 	}
+	var yielders []*occupant
+	occupants, id := make([][]*occupant, len(p.entries)), 0
 	for i := range p.entries {
-		e := &p.entries[i]
-		for number, replica := range e.running.Running {
-			f := p.footprint(&e.demand, replica)
-			o := &occupant{
-				service: e.running, seat: &p.board.Services[i], number: number,
-				takes: m.surelyTakes(&f, replica), outlook: outlookOf(e.running, &f.expected), obstacle: e.running.obstacle(),
-				gap: len(e.running.Running) == 1 && !e.running.StartFirst || e.running.UsesSlot && !p.plain || e.network != "",
+		isSettled := p.isSettled(i)
+		canYield := isSettled && p.entries[i].running.canYield() && p.entries[i].service().Spare() > 0
+		for number, n := range p.board.Services[i].At {
+			o := m.newOccupant(i, number, isSettled)
+			o.id, id, occupants[i] = id, id+1, append(occupants[i], o)
+			if m.hasRules = m.hasRules || hasRules(o.alone[:]); n != board.Nowhere {
+				m.on[n] = append(m.on[n], o)
 			}
-			for r := range Resource(resourceCount) {
-				o.needs[r] = float64(max(f.expected.Get(r), e.demand.fact(r)))
+			if o.isNew && n != board.Nowhere {
+				m.carry(o, int(n), 1, true)
 			}
-			if o.obstacle == "" && request.Seamless && !o.isSeamless() && e.running.Movable != MoveWithGap {
-				o.obstacle = ObstacleGap
+			if canYield {
+				yielders = append(yielders, o)
 			}
-			m.on[o.node()] = append(m.on[o.node()], o)
 		}
 	}
-	return m, nil
+	rankYielders(yielders)
+	m.byLoad = newNodeOrder(&p.board)
+	return m, occupants
+}
+
+// isSettled reports whether the request leaves every running replica of service i where it is, and adds none.
+func (p *problem) isSettled(i int) bool {
+	e, s := &p.entries[i], &p.board.Services[i]
+	if e.running == nil || e.removed || len(e.vacated) > 0 || e.stalls {
+		return false
+	}
+	stays := func(n int32, replica Replica) bool { return n != board.Nowhere && p.nodes[n].Name == replica.Node }
+	return s.Pinned == len(s.At) && e.service().Replicas == e.running.Replicas && slices.EqualFunc(s.At, e.running.Running, stays)
+}
+
+func (m *mover) newOccupant(i, number int, isSettled bool) *occupant {
+	e := &m.entries[i]
+	o := &occupant{service: e.service(), seat: &m.board.Services[i], number: number}
+	o.alone[0] = o
+	if !isSettled {
+		if o.isNew = number >= o.seat.Pinned; !o.isNew {
+			o.obstacle = ObstacleUpdating
+		}
+		o.takes, o.needs, o.counts, o.outlook.Mean = o.seat.Demand, o.seat.Demand, o.seat.Demand, o.seat.Demand
+		return o
+	}
+	replica := e.running.Running[number]
+	f := m.footprint(&e.before.demand, replica)
+	o.takes, o.outlook = m.surelyTakes(&f, replica), outlookOf(e.running, &f.expected)
+	o.obstacle = cmp.Or(e.running.obstacle(), o.service.obstacle())
+	o.gap = len(e.running.Running) == 1 && !e.running.StartFirst || e.running.UsesSlot && !m.plain || e.network != ""
+	for r := range Resource(resourceCount) {
+		o.needs[r] = float64(max(f.expected.Get(r), e.demand.fact(r)))
+		o.counts[r] = o.takes[r] + float64(f.expected.Get(r)-f.visible.Get(r))
+	}
+	for k, s := range storage {
+		if !m.options.Overcommit {
+			o.unused[k] = e.before.demand.fact(s.resource) - f.firm.Get(s.resource)
+		}
+	}
+	if o.obstacle == "" && m.request.Seamless && !o.isSeamless() && e.running.Movable != MoveWithGap {
+		o.obstacle = ObstacleGap
+	}
+	return o
 }
 
 // excess is how far node n is surely over its ceiling on resource r, as a fraction. It is negative under it.
@@ -100,32 +174,45 @@ var everyResource = []int{board.CPU, board.Memory, board.Network, board.Disk, bo
 func (m *mover) canLeave(n int) bool { return m.nodes[n].measured() }
 
 func (m *mover) canTake(n int) bool {
-	return m.nodes[n].takesTasks() && (m.blind || !m.nodes[n].Stale)
+	return n != m.closed && m.nodes[n].takesTasks() && (m.blind || !m.nodes[n].Stale)
 }
 
 func (m *mover) hasBudget(moves int) bool {
-	return m.ctx.Err() == nil && (m.request.MaxMoves == 0 || len(m.steps)+moves <= m.request.MaxMoves)
+	return m.ctx.Err() == nil && moves <= m.movesLeft()
 }
 
-// shift moves a replica, with its load.
+func (m *mover) movesLeft() int { return cmp.Or(m.request.MaxMoves, math.MaxInt) - len(m.steps) }
+
+// shift moves a replica, with its load. Either node may be [board.Nowhere]. A second shift must be the way back.
 func (m *mover) shift(o *occupant, to int) {
-	from := o.node()
-	m.board.Take(o.seat, o.number)
-	m.board.Put(o.seat, o.number, to)
-	m.on[from] = slices.DeleteFunc(m.on[from], func(other *occupant) bool { return other == o })
-	m.on[to] = append(m.on[to], o)
-	// On its way back it undoes exactly what it did on the way out.
-	left, came := &o.takes, &o.needs
-	if o.moved = !o.moved; !o.moved {
-		left, came = came, left
+	o.moved = !o.moved
+	if from := o.node(); from != board.Nowhere {
+		m.board.Take(o.seat, o.number)
+		i := slices.Index(m.on[from], o)
+		m.on[from] = slices.Delete(m.on[from], i, i+1)
+		m.carry(o, from, -1, o.moved)
 	}
-	m.board.Nodes[from].Outlook.Add(&o.outlook, -1)
-	m.board.Nodes[to].Outlook.Add(&o.outlook, 1)
+	if to != board.Nowhere {
+		m.board.Put(o.seat, o.number, to)
+		i, _ := slices.BinarySearchFunc(m.on[to], o, func(a, b *occupant) int { return a.id - b.id })
+		m.on[to] = slices.Insert(m.on[to], i, o)
+		m.carry(o, to, 1, !o.moved)
+	}
+}
+
+// carry adds a replica's load to node n, or with sign -1 takes it away. On the node where it runs, that is what it counts for there.
+func (m *mover) carry(o *occupant, n int, sign float64, runsThere bool) {
+	node, load := &m.board.Nodes[n], &o.needs
+	if runsThere {
+		load = &o.counts
+		for k, s := range storage {
+			node.Stock[s.stock] += int64(sign) * o.unused[k]
+		}
+	}
+	node.Outlook.Add(&o.outlook, sign)
 	for r := range board.Resources {
-		m.sustained[from][r] -= o.takes[r]
-		m.sustained[to][r] += o.takes[r]
-		m.board.Nodes[from].Now[r] -= left[r]
-		m.board.Nodes[to].Now[r] += came[r]
+		m.sustained[n][r] += sign * o.takes[r]
+		node.Now[r] += sign * load[r]
 	}
 }
 
@@ -142,30 +229,35 @@ func (m *mover) commit(c *candidate, cause Cause, r int) {
 		step.Source.AfterPercent, step.Destination.AfterPercent = percent(c.from), percent(c.to)
 		m.steps, m.made = append(m.steps, step), append(m.made, o)
 	}
+	m.byLoad.update(c.from, c.to)
 }
 
 // undoTo takes back all but the first count steps.
 func (m *mover) undoTo(count int) {
 	for i := len(m.steps) - 1; i >= count; i-- {
-		m.shift(m.made[i], m.nodeIndex[m.steps[i].From])
+		from, to := m.nodeIndex[m.steps[i].From], m.made[i].node()
+		m.shift(m.made[i], from)
+		m.byLoad.update(from, to)
 	}
 	m.steps, m.made = m.steps[:count], m.made[:count]
 }
 
 // result reads the plan off the board.
 func (m *mover) result() MovePlan {
-	plan := MovePlan{Plan: Plan{Strategy: m.options.Strategy}, Steps: m.steps}
-	moved := map[string]bool{}
+	plan := MovePlan{Plan: Plan{Strategy: m.options.Strategy, Yields: m.yields}, Steps: m.steps}
+	actions := map[string]Action{}
 	for _, step := range m.steps {
-		plan.Moves, moved[step.Service] = append(plan.Moves, step.Move), true
+		plan.Moves, actions[step.Service] = append(plan.Moves, step.Move), Relocate
+	}
+	for _, yield := range m.yields {
+		actions[yield.Service] = GiveWay
 	}
 	for i := range m.entries {
 		e := &m.entries[i]
-		service := ServicePlan{Name: e.running.Name, Action: None, Strategy: m.strategyOf(e), Demand: e.demand, Nodes: m.nodeCounts(&m.board.Services[i], nil)}
-		if moved[service.Name] {
-			service.Action = Relocate
-		}
-		plan.Services = append(plan.Services, service)
+		plan.Services = append(plan.Services, ServicePlan{
+			Name: e.running.Name, Action: cmp.Or(actions[e.running.Name], None),
+			Strategy: m.strategyOf(e), Demand: e.demand, Nodes: m.nodeCounts(&m.board.Services[i], nil),
+		})
 	}
 	plan.Warnings = m.ruleWarnings(func(*entry) bool { return true })
 	plan.EmptyNodes = m.emptyNodes()

@@ -17,7 +17,11 @@ type MoveRequest struct {
 	HysteresisPercent float64
 	// Seamless leaves out the moves that clients would notice, unless the service is [MoveWithGap].
 	Seamless bool
-	// Allow, if set, can veto a move.
+	// MakeRoom lets a drain move the replicas of other nodes, and have less important services yield.
+	MakeRoom bool
+	// Returned names nodes that have been away. A rebalance refills them, also by moves under the minimum gain.
+	Returned []string
+	// Allow, if set, can veto a move. A yield comes to it as a move to no node.
 	Allow func(Move, Cause) bool
 }
 
@@ -79,6 +83,14 @@ const (
 	// CausePack and CauseDrain empty a node.
 	CausePack  Cause = "pack"
 	CauseDrain Cause = "drain"
+	// CauseRefill uses a node that has come back.
+	CauseRefill Cause = "refill"
+	// CauseRoom makes room for another replica: one that moves in the same plan, or a new one.
+	CauseRoom Cause = "room"
+	// CauseYield is that of a replica that is given up.
+	CauseYield Cause = "yield"
+	// CauseRequest is an operator's choice.
+	CauseRequest Cause = "request"
 )
 
 // Stuck is a service whose replicas cannot leave a node.

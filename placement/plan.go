@@ -22,7 +22,9 @@ type Plan struct {
 	// Services are in name order.
 	Services []ServicePlan
 	// Moves has one entry for each running replica that changes node.
-	Moves    []Move
+	Moves []Move
+	// Yields lists the replicas that are given up, before any move is made.
+	Yields   []Yield
 	Warnings []Warning
 	// EmptyNodes names, when packing, the active nodes that are left with nothing but global services.
 	EmptyNodes []string
@@ -76,7 +78,9 @@ const (
 	Remove Action = "remove"
 	// Relocate moves replicas of a service that is otherwise unchanged.
 	Relocate Action = "move"
-	None     Action = "none"
+	// GiveWay takes replicas from a service that is otherwise unchanged, for a more important one.
+	GiveWay Action = "yield"
+	None    Action = "none"
 )
 
 // NodeCount is a number of replicas on a node.

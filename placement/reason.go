@@ -180,6 +180,8 @@ const (
 	WarnOverCeiling WarningKind = "over-ceiling"
 	// WarnUnrelieved: a rebalance leaves a node above the ceiling.
 	WarnUnrelieved WarningKind = "unrelieved"
+	// WarnCutShort: the search for moves used up its budget, and the plan is its best so far.
+	WarnCutShort WarningKind = "cut-short"
 	// WarnPassedOver: a rebalance moves nothing from or to a node, since it has no fresh sample.
 	WarnPassedOver WarningKind = "passed-over"
 	// WarnStaleNode: the plan adds to a node that has no fresh sample, while others have one.
@@ -235,6 +237,8 @@ func (w Warning) String() string {
 		return fmt.Sprintf("%s is left with no replica in the spread group of %s; `swarmplace rebalance` mends that where they can move", w.Service, w.Node)
 	case WarnTakesTurns:
 		return "there is not room for all the tasks of " + w.Service + " at once, so they take turns: Swarm starts one when another ends"
+	case WarnCutShort:
+		return "the search used up its budget, and these are its best moves so far; run it again after them, or give it a longer --budget"
 	case WarnPassedOver:
 		return w.Node + " has no fresh sample, so nothing moves from or to it"
 	case WarnStaleNode:

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/swarmplace/swarmplace/placement/internal/board"
+	"github.com/swarmplace/swarmplace/placement/internal/objective"
 )
 
 const (
@@ -25,21 +26,23 @@ func Rebalance(ctx context.Context, snapshot Snapshot, request MoveRequest, opti
 	if err != nil {
 		return MovePlan{}, err
 	}
-	last := m.even
-	if m.options.Goal == Pack {
-		last = m.pack
-	}
 	// A move for one cause can make room for a weightier one, so the causes go round until none acts.
 	for made := -1; made < len(m.steps); {
 		made = len(m.steps)
 		m.restoreRules()
-		for _, phase := range []func(n int){m.relieve, m.restoreShape, m.restorePreferences} {
+		m.relieveAll()
+		for _, phase := range []func(n int){m.restoreShape, m.restorePreferences} {
 			for _, n := range m.sources() {
 				phase(n)
 			}
 		}
-		if made == len(m.steps) {
-			last()
+		switch {
+		case made < len(m.steps):
+		case m.options.Goal == Pack:
+			m.pack()
+		default:
+			m.level(m.evening)
+			m.refill()
 		}
 	}
 	plan := m.result()
@@ -53,6 +56,9 @@ func Rebalance(ctx context.Context, snapshot Snapshot, request MoveRequest, opti
 		} else if node.Stale && node.takesTasks() {
 			plan.Warnings = append(plan.Warnings, Warning{Kind: WarnPassedOver, Node: node.Name})
 		}
+	}
+	if m.effort.isCutShort {
+		plan.Warnings = append(plan.Warnings, Warning{Kind: WarnCutShort})
 	}
 	return plan, ctx.Err()
 }
@@ -78,34 +84,77 @@ func (m *mover) minGain() float64    { return m.request.MinGainPercent/100 - boa
 
 func (m *mover) isOverloaded(n, r int) bool { return m.excess(n, r) > m.hysteresis()+board.Tolerance }
 
-// restore makes the moves off nodes that s accepts, of the replicas that are amiss, those that mend most first.
-func (m *mover) restore(nodes []int, s search, isAmiss func(*occupant) bool) {
+// restore makes the moves off nodes that w accepts, of the replicas that are amiss, those that mend most first.
+func (m *mover) restore(nodes []int, w wish, isAmiss func(*occupant) bool) {
 	for {
-		c := m.cheapest(nodes, s, func(group []*occupant) bool { return isAmiss(group[0]) }, func(a, b *candidate) int {
+		c := m.cheapest(nodes, w, func(group []*occupant) bool { return isAmiss(group[0]) }, func(a, b *candidate) int {
 			return cmp.Or(cmp.Compare(max(0, a.excess), max(0, b.excess)), a.noticed()-b.noticed(),
-				a.effect.hard*len(b.group)-b.effect.hard*len(a.group), len(a.group)-len(b.group), a.effect.compare(b.effect), cmp.Compare(a.excess, b.excess))
+				a.effect.Rules*len(b.group)-b.effect.Rules*len(a.group), len(a.group)-len(b.group), a.effect.Compare(&b.effect), cmp.Compare(a.excess, b.excess))
 		})
 		if c == nil {
 			return
 		}
-		m.commit(c, s.cause, m.largestIn(c.group))
+		m.commit(c, w.cause, m.largestIn(c.group))
 	}
 }
 
 // restoreRules looks at all nodes together, since either side of a rule can be the one to go.
 func (m *mover) restoreRules() {
-	m.restore(m.sources(), search{CauseRule, anyExcess, func(c *candidate) bool { return c.effect.hard < 0 }}, func(o *occupant) bool {
+	if !m.hasRules {
+		return
+	}
+	isAmiss := func(o *occupant) bool {
 		hard, _ := m.board.Broken(o.seat, o.node())
 		return hard > 0 || m.lacksLevel(o.service, o.node()) || o.seat.IsLinked() && m.board.HasDebts(o.seat)
-	})
+	}
+	nodes := m.sources()
+	m.restore(nodes, wish{cause: CauseRule, maxExcess: anyExcess, accepts: func(c *candidate) bool { return c.effect.Rules < 0 }}, isAmiss)
+	for _, n := range nodes {
+		m.swapOff(n, aim{cause: CauseRule, mustFit: true, accepts: func(effect objective.Cost) bool { return effect.Rules < 0 }}, isAmiss)
+	}
 }
 
 func (m *mover) restoreShape(n int) {
-	m.restore([]int{n}, search{CauseSpread, board.Tolerance, func(c *candidate) bool {
-		isParted := c.effect.shape == 0 && c.effect.soft <= 0 && !m.packs(c.group[0].service) && (c.effect.shared < 0 || m.levels(c))
-		return c.effect.shape < 0 || isParted
+	m.restore([]int{n}, wish{cause: CauseSpread, maxExcess: board.Tolerance, accepts: func(c *candidate) bool {
+		isParted := c.effect.Shape == 0 && c.effect.Missed <= 0 && !m.packs(c.group[0].service) && (c.effect.Shared < 0 || m.levels(c))
+		return c.effect.Shape < 0 || isParted
 	}}, func(o *occupant) bool { return o.seat.On(n) > 1 || len(o.seat.Spread) > 0 })
+	mends := func(effect objective.Cost) bool { return effect.Shape < 0 && effect.Rules <= 0 }
+	m.swapOff(n, aim{cause: CauseSpread, accepts: mends}, m.isLopsided)
 }
+
+// isLopsided reports whether some node would be better for a replica's spread than its own, if it had room.
+func (m *mover) isLopsided(o *occupant) bool {
+	n, seat := o.node(), o.seat
+	if len(seat.Spread) == 0 {
+		return seat.Seated() > 1 && seat.On(n) == seat.Seated()
+	}
+	m.board.Take(seat, o.number)
+	defer m.board.Put(seat, o.number, n)
+	return slices.ContainsFunc(seat.Eligible.Nodes(), func(to int32) bool { return shapeEffect(seat, n, int(to)).Shape < 0 })
+}
+
+// maxSwapMoves is how many other replicas may restart for the sake of one that is amiss: enough for a ring of three.
+const maxSwapMoves = 2
+
+// swapOff moves the replicas on node n that are amiss, and that no node has room for, by having others make room.
+func (m *mover) swapOff(n int, a aim, isAmiss func(*occupant) bool) {
+	for _, o := range slices.Clone(m.on[n]) {
+		for _, group := range m.groups(o) {
+			if o.mustStay() || m.isGivenUp[o.seat] || !isAmiss(o) {
+				break
+			}
+			a.homeless, a.maxMoves = []homeless{{group: group}}, min(maxSwapMoves, m.movesLeft()-len(group))
+			a.others = swapsPerBudget
+			m.seek(a)
+		}
+		// Its twins would fare no better.
+		m.isGivenUp[o.seat] = m.isGivenUp[o.seat] || !o.mustStay() && isAmiss(o)
+	}
+}
+
+// swapsPerBudget keeps any one swap to a small share of the budget.
+const swapsPerBudget = 50
 
 // levels reports whether a move evens out a service's counts without making its
 // nodes' loads less even, which leaves alone counts that follow the nodes' sizes.
@@ -117,7 +166,8 @@ func (m *mover) levels(c *candidate) bool {
 }
 
 func (m *mover) restorePreferences(n int) {
-	m.restore([]int{n}, search{CausePreference, board.Tolerance, func(c *candidate) bool { return c.effect.shape <= 0 && c.effect.soft < 0 }}, func(o *occupant) bool {
+	w := wish{cause: CausePreference, maxExcess: board.Tolerance, accepts: func(c *candidate) bool { return c.effect.Shape <= 0 && c.effect.Missed < 0 }}
+	m.restore([]int{n}, w, func(o *occupant) bool {
 		_, soft := m.board.Broken(o.seat, n)
 		return soft > 0
 	})
@@ -128,81 +178,56 @@ func (m *mover) packs(service *Service) bool {
 	return m.options.Goal == Pack || cmp.Or(service.Strategy, m.options.Strategy) == "binpack"
 }
 
-// emptierThan is the search for a destination that ends less full than node n is on resource r.
-func (m *mover) emptierThan(n, r int, cause Cause, accepts func(*candidate) bool) search {
-	return search{cause, m.excess(n, r) - noise - m.hysteresis(), accepts}
+// level makes the moves that next finds, each off the fullest node that has one.
+func (m *mover) level(next func(n, r int) (*candidate, Cause)) {
+	excess := func(n int) float64 { return m.excess(n, m.fullest(n, relievable...)) }
+	for nodes := m.sources(); len(nodes) > 0; {
+		n, r := nodes[0], m.fullest(nodes[0], relievable...)
+		nodes = nodes[1:]
+		if c, cause := next(n, r); c != nil {
+			m.commit(c, cause, r)
+			i, _ := slices.BinarySearchFunc(nodes, excess(n), func(other int, own float64) int { return cmp.Compare(own, excess(other)) })
+			nodes = slices.Insert(nodes, i, n)
+		}
+	}
 }
 
-// relieve brings node n under its ceiling, or failing that lowers it by enough to pay for the restarts.
-func (m *mover) relieve(n int) {
-	for _, r := range everyResource {
-		if !m.isOverloaded(n, r) || !m.hasBudget(1) {
+// evening finds a move off node n that pays for its restart, and worsens no rule.
+func (m *mover) evening(n, r int) (*candidate, Cause) {
+	w := m.emptierThan(n, r, CauseBalance, (*candidate).isHarmless)
+	// A move that only passes the load on, to a node that ends nearly as full, pays for nothing.
+	w.maxExcess = min(w.maxExcess, m.excess(n, r)-m.minGain()/2)
+	isWorth := func(group []*occupant) bool { return m.gain(group, r) >= m.minGain() && !m.packs(group[0].service) }
+	return m.cheapest([]int{n}, w, isWorth, m.byFullerNode(r)), CauseBalance
+}
+
+// byFullerNode orders moves by their restarts, and then by the load of the fuller of their two nodes.
+func (m *mover) byFullerNode(r int) func(a, b *candidate) int {
+	fuller := func(c *candidate) float64 { return max(c.excess, m.excess(c.from, r)-m.gain(c.group, r)) + c.pull }
+	return func(a, b *candidate) int {
+		return cmp.Or(a.noticed()-b.noticed(), len(a.group)-len(b.group), cmp.Compare(fuller(a), fuller(b)))
+	}
+}
+
+// refill moves replicas to the nodes that have come back, for as long as those are the minimum gain emptier than the others.
+func (m *mover) refill() {
+	for _, name := range m.request.Returned {
+		to, found := m.nodeIndex[name]
+		if !found || !m.canTake(to) {
 			continue
 		}
-		// Whether it pays is judged on all its moves, and the bound then takes the first.
-		start, before, bound := len(m.steps), m.excess(n, r), m.request.MaxMoves
-		m.request.MaxMoves = 0
-		var moves []*candidate
-		// Moves that clients notice are made only if the others are not enough.
-		for _, seamless := range []bool{true, false} {
-			moves = m.relief(n, r, seamless)
-			isNoticed := slices.ContainsFunc(moves, func(c *candidate) bool { return c.noticed() > 0 })
-			pays, isEnough := before-m.excess(n, r) >= m.minGain() || !isNoticed && !m.isOverloaded(n, r), m.excess(n, r) <= board.Tolerance
-			if m.undoTo(start); pays && (isEnough || !seamless) {
-				break
+		m.level(func(n, r int) (*candidate, Cause) {
+			if m.excess(n, r)-m.excess(to, m.fullest(to, relievable...)) < m.minGain()+m.hysteresis() {
+				return nil, ""
 			}
-			moves = nil
-		}
-		m.request.MaxMoves = bound
-		for _, c := range moves {
-			if !m.hasBudget(len(c.group)) {
-				break
+			w := wish{cause: CauseRefill, maxExcess: board.Tolerance - m.hysteresis(), to: []int32{int32(to)}, accepts: func(c *candidate) bool {
+				return c.isHarmless() && c.noticed() == 0 && c.excess <= m.excess(n, r)-m.gain(c.group, r)+noise
+			}}
+			isWorth := func(group []*occupant) bool {
+				return m.gain(group, r) >= m.minGain()/smallGainDivisor && !m.packs(group[0].service)
 			}
-			m.commit(c, CauseOverload, r)
-		}
-	}
-}
-
-// relief makes moves off node n until it is at its ceiling, or there are none.
-func (m *mover) relief(n, r int, seamless bool) (moves []*candidate) {
-	for m.excess(n, r) > board.Tolerance {
-		c := m.reliefOf(n, r, seamless)
-		if c == nil {
-			break
-		}
-		m.commit(c, CauseOverload, r)
-		moves = append(moves, c)
-	}
-	return moves
-}
-
-// reliefOf picks the smallest replica that is enough, or else the largest.
-func (m *mover) reliefOf(n, r int, seamless bool) *candidate {
-	excess := m.excess(n, r)
-	s := m.emptierThan(n, r, CauseOverload, func(c *candidate) bool { return c.effect.shape <= 0 && (!seamless || c.noticed() == 0) })
-	isWorth := func(group []*occupant) bool { return m.gain(group, r) >= m.minGain()/smallGainDivisor }
-	return m.cheapest([]int{n}, s, isWorth, func(a, b *candidate) int {
-		// What is left over the ceiling, on either node, will take further moves.
-		left := func(c *candidate) float64 { return max(0, excess-m.gain(c.group, r)) + max(0, c.excess) }
-		return cmp.Or(cmp.Compare(left(a), left(b)), a.noticed()-b.noticed(), len(a.group)-len(b.group),
-			a.effect.compare(b.effect), cmp.Compare(a.excess, b.excess))
-	})
-}
-
-// even makes one move that pays for its restart and worsens no rule, off the fullest node that has one.
-func (m *mover) even() {
-	for _, n := range m.sources() {
-		r := m.fullest(n, relievable...)
-		s := m.emptierThan(n, r, CauseBalance, func(c *candidate) bool { return c.effect.shape <= 0 && c.effect.soft <= 0 && c.effect.shared <= 0 })
-		isWorth := func(group []*occupant) bool { return m.gain(group, r) >= m.minGain() && !m.packs(group[0].service) }
-		c := m.cheapest([]int{n}, s, isWorth, func(a, b *candidate) int {
-			fuller := func(c *candidate) float64 { return max(c.excess, m.excess(n, r)-m.gain(c.group, r)) }
-			return cmp.Or(a.noticed()-b.noticed(), len(a.group)-len(b.group), cmp.Compare(fuller(a), fuller(b)))
+			return m.cheapest([]int{n}, w, isWorth, m.byFullerNode(r)), CauseRefill
 		})
-		if c != nil {
-			m.commit(c, CauseBalance, r)
-			return
-		}
 	}
 }
 
@@ -211,12 +236,20 @@ func (m *mover) pack() {
 	nodes := m.sources()
 	slices.Reverse(nodes)
 	slices.SortStableFunc(nodes, func(a, b int) int { return len(m.on[a]) - len(m.on[b]) })
-	s := search{CausePack, board.Tolerance - m.hysteresis(), func(c *candidate) bool {
-		return m.board.Nodes[c.to].InUse() && c.effect.shape <= 0 && c.effect.soft <= 0
+	w := wish{cause: CausePack, maxExcess: board.Tolerance - m.hysteresis(), accepts: func(c *candidate) bool {
+		return m.board.Nodes[c.to].InUse() && c.effect.Shape <= 0 && c.effect.Missed <= 0
 	}}
+	isFixed := func(o *occupant) bool { return o.mustStay() && o.obstacle != obstacleGlobal }
 	for _, n := range nodes {
-		if start := len(m.steps); len(m.stuckOn(n, false)) == 0 && !m.evacuate(n, s) {
-			m.undoTo(start)
+		if slices.ContainsFunc(m.on[n], isFixed) || m.effort.isOutOfSingleTries() {
+			continue
+		}
+		start := len(m.steps)
+		for _, o := range m.hardestFirst(n) {
+			if m.moveOff(o, w); !o.mustStay() {
+				m.undoTo(start)
+				break
+			}
 		}
 	}
 }

@@ -120,6 +120,39 @@ func TestRebalance(t *testing.T) {
 		"packing": {
 			snapshot: hosting(abc, fixed(10, "c"), busy("x", 30, "a"), busy("y", 30, "b")), options: placement.Options{Goal: placement.Pack}, want: "y b>a pack",
 		},
+		"twins change places": {
+			snapshot: hosting(ab, busy("x", 30, "a", "a"), busy("y", 30, "b", "b")), want: "x a>b spread, y b>a room",
+		},
+		"but not through a full node": {snapshot: hosting(ab, busy("x", 35, "a", "a"), busy("y", 35, "b", "b"))},
+		"a chain, from its far end": {
+			snapshot: hosting(abc, fixed(60, "a"), busy("x", 30, "a"), fixed(45, "b"), busy("y", 15, "b"), fixed(60, "c")), want: "y b>c room, x a>b overload",
+		},
+		"a chain is not begun that the bound would cut": {
+			snapshot: hosting(abc, fixed(60, "a"), busy("x", 30, "a"), fixed(45, "b"), busy("y", 15, "b"), fixed(60, "c")), request: placement.MoveRequest{MaxMoves: 1},
+		},
+		"no search at all": {
+			snapshot: hosting(ab, busy("x", 30, "a", "a"), busy("y", 30, "b", "b")), options: placement.Options{Budget: noSearch},
+		},
+		"a swap": {snapshot: hosting(ab, fixed(65, "a"), busy("x", 20, "a"), fixed(60, "b"), busy("y", 12, "b")), want: "x a>b overload, y b>a room"},
+		"two restarts before a gap": {
+			snapshot: hosting(abc, fixed(60, "a"), busy("x", 20, "a"), edited(busy("z", 12, "a"), func(s *service) { s.StartFirst = false }),
+				fixed(55, "b"), busy("y", 10, "b"), fixed(67, "c")),
+			want: "y b>c room, x a>b overload",
+		},
+		"the node that has the image": {
+			snapshot: node(hosting(abc, fixed(70, "a"), fixed(5, "c"), edited(busy("x", 25, "a"), func(s *service) { s.Image, s.ImageBytes = "x", gib })), 2,
+				func(n *placement.Node) { n.Images = []string{"x"} }),
+			want: "x a>c overload",
+		},
+		"the smaller image": {
+			snapshot: hosting(ab, fixed(70, "a"), fixed(65, "b"), edited(busy("x", 6, "a"), func(s *service) { s.ImageBytes = gib }), edited(busy("y", 6, "a"), func(s *service) { s.ImageBytes = mib })),
+			want:     "y a>b overload",
+		},
+		"passing the load on is no gain": {snapshot: hosting(ab, fixed(40, "a"), busy("x", 30, "a"), fixed(37, "b"))},
+		"small replicas refill a node that has come back": {
+			snapshot: hosting(ab, fixed(10, "a"), busy("x", 5, "a"), busy("y", 5, "a"), busy("z", 5, "a")), request: placement.MoveRequest{Returned: []string{"b"}},
+			want: "x a>b refill, y a>b refill",
+		},
 		"packing keeps two nodes": {snapshot: hosting(ab, busy("x", 1, "a", "b")), options: placement.Options{Goal: placement.Pack}},
 		"binpack is not undone":   {snapshot: hosting(ab, busy("x", 30, "a"), busy("y", 30, "a")), options: placement.Options{Strategy: "binpack"}},
 	} {

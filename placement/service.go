@@ -78,6 +78,12 @@ type Service struct {
 	// Strategy, if set, places this service whatever the plan's strategy is.
 	Strategy Strategy
 
+	// Priority is higher for a more important service. Nil counts as 0. Only a service that has
+	// both it and MinReplicas gives up replicas, and only for a service of higher priority.
+	Priority, MinReplicas *int
+	// Yielded is nil unless the service has given up replicas. See [Service.Owed].
+	Yielded *Yielded
+
 	// Change says how a wanted service differs from the running one of the same name.
 	Change Change
 	// Running lists the replicas that have a node. Only a [Snapshot] sets it.

@@ -17,9 +17,7 @@ func (m *mover) stuckOn(n int, orNoRoom bool) []Stuck {
 		}
 		entry := Stuck{Service: o.service.Name, Node: m.nodes[n].Name, Obstacle: cmp.Or(o.obstacle, ObstacleNoRoom)}
 		if o.obstacle == "" {
-			if entry.Reason = m.whyNoNode(o); entry.Reason == "" && o.seat.IsLinked() {
-				entry.Reason = "no other node can take it together with the services that it must be with"
-			}
+			entry.Reason = m.whyNoNode(o, anyNode)
 		}
 		stuck = append(stuck, entry)
 	}
@@ -27,15 +25,26 @@ func (m *mover) stuckOn(n int, orNoRoom bool) []Stuck {
 	return stuck
 }
 
-// whyNoNode names the rule that keeps a replica off each node that comes into question. It is empty if some node would take it.
-func (m *mover) whyNoNode(o *occupant) string {
+const anyNode = -1
+
+// whyNoNode says why a replica that found no node cannot go to the one given, or to [anyNode].
+func (m *mover) whyNoNode(o *occupant, only int) string {
+	reason := m.whyNotAlone(o, only)
+	if reason == "" && o.seat.IsLinked() {
+		return "no other node can take it together with the services that it must be with"
+	}
+	return reason
+}
+
+// whyNotAlone names the rule that keeps a replica off each node that comes into question. It is empty if some node would take it.
+func (m *mover) whyNotAlone(o *occupant, only int) string {
 	var allowed, excluded ServicePlan
 	for n, node := range m.nodes {
-		if n == o.node() {
+		if n == o.node() || only != anyNode && n != only {
 			continue
 		}
 		verdict := Verdict{Node: node.Name, Rejections: m.rejections(int(o.seat.Index), n)}
-		if _, fits := m.excessWith([]*occupant{o}, n); len(verdict.Rejections) == 0 {
+		if _, fits := m.excessWith(new(burdenOf(o.alone[:], 1)), n); len(verdict.Rejections) == 0 {
 			switch {
 			case !m.canTake(n):
 				verdict.Rejections = []Rejection{{Rule: "it has no fresh sample"}}
@@ -77,7 +86,7 @@ func (m *mover) whyUnrelieved(n, r int) (service, reason string) {
 	case o.moved:
 		return "", ""
 	default:
-		reason = m.whyNoNode(o)
+		reason = m.whyNotAlone(o, anyNode)
 	}
 	if reason != "" {
 		return o.service.Name, o.service.Name + " cannot move: " + reason

@@ -42,6 +42,8 @@ func (s *Service) validateSizes() error {
 		err = fmt.Errorf("%q says nothing about its data; use %s or %s", s.Data, DataDisposable, DataShared)
 	case s.MaxPerNode < 0:
 		err = errors.New("the cap on replicas per node is negative")
+	case s.MinReplicas != nil && *s.MinReplicas < 0:
+		err = errors.New("the fewest replicas that it may be left with is negative")
 	default:
 		err = cmp.Or(s.Reserved.validate("reservation"), s.Limit.validate("limit"), s.Demand.validate(), s.History.validate(), s.Strategy.validate())
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -42,6 +43,9 @@ var hints = []hint{
 	{name: "data", read: readData, write: writeData},
 	{name: "network", read: readNetwork, write: writeNetwork},
 	{name: "strategy", read: readStrategy, write: writeStrategy},
+	numberHint("priority", math.MinInt32, func(s *placement.Service) **int { return &s.Priority }),
+	numberHint("replicas.min", 0, func(s *placement.Service) **int { return &s.MinReplicas }),
+	{name: strings.TrimPrefix(Yielded, Prefix), read: readYielded, write: writeYielded},
 }
 
 func demandHint(name string, r placement.Resource) hint {
@@ -115,6 +119,9 @@ func unknown(key string) error {
 	var names, inUse []string
 	for _, hint := range hints {
 		name := hint.name
+		if Prefix+name == Yielded {
+			continue // it is not for people to set
+		}
 		if hint.takesWord() {
 			name += cmp.Or(word, "NAME")
 		}

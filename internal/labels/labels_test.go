@@ -2,6 +2,7 @@ package labels
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"strings"
 	"testing"
@@ -43,6 +44,10 @@ func TestABadLabelDoesNotStopTheGoodOnes(t *testing.T) {
 		"swarmplace.colour":              "use one of swarmplace.demand.cpus",
 		"swarmplace.demand.cpus":         `"lots" is not an amount`,
 		"swarmplace.require.reliability": "is not a level",
+		"swarmplace.priority":            "is not a whole number",
+		"swarmplace.replicas.min":        "is not a whole number from 0",
+		"swarmplace.replica.min":         "did you mean swarmplace.replicas.min?",
+		"swarmplace.yielded":             "is damaged",
 	} {
 		var service placement.Service
 		err := Apply(&service, map[string]string{key: "lots", "swarmplace.demand.memory": "1G", "traefik.enable": "true"})
@@ -51,6 +56,21 @@ func TestABadLabelDoesNotStopTheGoodOnes(t *testing.T) {
 		}
 		if !maps.Equal(service.Demand, placement.Sizes{placement.Memory: 1 << 30}) {
 			t.Errorf("%s: demand = %v, want the memory alone", key, service.Demand)
+		}
+	}
+}
+
+func TestTheRecordOfAYield(t *testing.T) {
+	for stored, want := range map[string]string{
+		`{"version":1,"replicas":3,"of":5,"for":["shop_api"]}`: "owed 2",
+		`{"version":1,"replicas":4,"of":5}`:                    "owed 0", // someone has scaled it since
+		`{"version":1,"replicas":3,"of":2}`:                    "is damaged",
+		`{"version":2,"replicas":"three"}`:                     "upgrade swarmplace",
+	} {
+		service := placement.Service{Replicas: 3}
+		err := Apply(&service, map[string]string{Yielded: stored})
+		if got := fmt.Sprint(err, " owed ", service.Owed()); !strings.Contains(got, want) || err == nil && Of(service)[Yielded] != stored {
+			t.Errorf("%s: got %q, want %q", stored, got, want)
 		}
 	}
 }

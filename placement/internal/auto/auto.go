@@ -11,6 +11,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/placement/internal/board"
 	"github.com/swarmplace/swarmplace/placement/internal/exact"
+	"github.com/swarmplace/swarmplace/placement/internal/objective"
 	"github.com/swarmplace/swarmplace/placement/internal/pack"
 	"github.com/swarmplace/swarmplace/placement/internal/strategy"
 )
@@ -233,9 +234,9 @@ func (x *builder) hasEnough(tried int) bool {
 	switch best := &x.best; {
 	case best.node == board.Nowhere:
 		return false
-	case best.shape&1 == 1:
+	case best.Shape&1 == 1:
 		return false
-	case !best.overCeiling && best.shape < outOfReach && (best.shared == 0 || tried > 2*x.service.Seated()):
+	case !best.overCeiling && best.Shape < outOfReach && (best.Shared == 0 || tried > 2*x.service.Seated()):
 		return true
 	}
 	x.wide--
@@ -248,12 +249,12 @@ func (x *builder) consider(n int) {
 		return
 	}
 	node := &b.Nodes[n]
-	r := rank{node: n, penalty: penaltyOf(b, s, n), overCeiling: node.OverCeiling(&s.Demand), tasks: node.Tasks}
+	r := rank{node: n, Cost: penaltyOf(b, s, n), overCeiling: node.OverCeiling(&s.Demand), tasks: node.Tasks}
 	if r.overCeiling {
-		r.exhaustion = exhaustion(node, &s.Demand) - exhaustion(node, &board.Vector{})
+		r.Exhaustion = objective.Exhaustion(node, &s.Demand) - objective.Exhaustion(node, &board.Vector{})
 	}
 	if x.packing && !r.overCeiling {
-		r.shared, r.cost = 0, pack.Cost(b, s, n)
+		r.Shared, r.cost = 0, pack.Cost(b, s, n)
 	} else {
 		r.cost = x.weights.cost(node, pull(b, s, n))
 	}

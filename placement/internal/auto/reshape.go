@@ -50,7 +50,7 @@ func (x *reshaper) lift(s *board.Service) (penalty int64) {
 	for replica := s.Pinned; replica < len(s.At); replica++ {
 		if n := int(s.At[replica]); n != board.Nowhere {
 			x.board.Take(s, replica)
-			penalty += penaltyOf(x.board, s, n).shape
+			penalty += penaltyOf(x.board, s, n).Shape
 		}
 	}
 	return penalty
@@ -68,7 +68,7 @@ func (x *reshaper) seat(i, replica, first int, before, own int64) {
 	default:
 		for n := first; n < len(x.board.Nodes) && x.steps > 0; n++ {
 			if x.steps--; x.board.Fits(s, n) {
-				added := penaltyOf(x.board, s, n).shape
+				added := penaltyOf(x.board, s, n).Shape
 				x.board.Put(s, replica, n)
 				x.seat(i, replica+1, n, before, own+added)
 				x.board.Take(s, replica)
