@@ -95,3 +95,32 @@ func TestTheAutomaticModeRestoresRulesAfterALoss(t *testing.T) {
 		wantEqual(c, "the moves", moved, []string{"moved s_standby n2>n1 rule automatic", "moved s_cache n2>n1 rule automatic"})
 	})
 }
+
+func TestADrainedNodeIsRefilled(t *testing.T) {
+	withAgents(t, evenNodes[:2], func(c *cluster) {
+		// No one of these is worth a move for balance.
+		var services []string
+		for _, name := range []string{"a", "b", "c", "d", "e", "f"} {
+			c.agents.use("s_"+name, 2*gib)
+			services = append(services, app(name, "", 1, startFirst))
+		}
+		c.run(deploy("s", services...))
+		c.run(drain("n2"))
+		c.succeed(activate("n2"))
+		c.agents.restart(impatient(coordinator.RebalanceOn))
+		c.eventually("half of them to be back", func() bool { return strings.Count(strings.Join(c.decisions(), "\n"), "n1>n2 refill automatic") == 3 })
+		c.awaitRest()
+		c.wantStops(0, func() { time.Sleep(time.Minute) })
+	})
+}
+
+func TestTheAutomaticModeSaysWhatHoldsAMoveBack(t *testing.T) {
+	withAgents(t, evenNodes[:2], func(c *cluster) {
+		c.agents.use("s_app", 4*gib)
+		c.deployOn(evenNodes[:2], deploy("s", app("app", "", 1, large)), "n1")
+		c.agents.hold("n1", 24*gib)
+		c.agents.restart(impatient(coordinator.RebalanceOn))
+		c.wantKept("s_app", 1, func() { c.awaitDecision("held s_app n1>n2 overload automatic") })
+		c.wantNotice("clients would notice the move")
+	})
+}

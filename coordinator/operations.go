@@ -46,7 +46,7 @@ func (c *Coordinator) Remove(ctx context.Context, stack string) (found bool, err
 	return c.executor.Remove(ctx, stack)
 }
 
-// Move rebalances the cluster, or drains a node. It stops at the first move that
+// Move rebalances the cluster, drains a node, or makes one move. It begins no more moves once one
 // fails, since the later ones may count on it. A drain that would leave something
 // behind is returned without an error, as a plan that does not fit, and nothing is moved.
 func (c *Coordinator) Move(ctx context.Context, options MoveOptions) (MoveResult, error) {

@@ -45,6 +45,9 @@ type (
 	LogLine = backend.LogLine
 )
 
+// DefaultParallel is how many moves are under way at once, unless the options say otherwise.
+const DefaultParallel = operate.DefaultParallel
+
 // The phases of an [Event]. The last three are final.
 const (
 	PhasePlacing   = backend.Placing

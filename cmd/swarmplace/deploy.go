@@ -38,6 +38,8 @@ func (f *deployFlags) registerChange(command *cobra.Command) {
 	flags.BoolVarP(&f.options.Detach, "detach", "d", false, "return once every task has its node, without waiting for it to run")
 	flags.BoolP("quiet", "q", false, "show no progress")
 	flags.BoolVar(&f.options.Replan, "replan", false, "let running replicas move to where a new plan would put them")
+	registerRoom(command, &f.options.MakeRoom)
+	registerParallel(command, &f.options.Parallel)
 	flags.BoolVar(&f.options.AllowTwoWriters, "allow-two-writers", false, "permit a start-first update of a service that is held to its volume")
 	flags.BoolVar(&f.withRegistryAuth, "with-registry-auth", false, "give Swarm your registry logins, so that the nodes can pull")
 }

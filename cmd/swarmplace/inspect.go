@@ -28,14 +28,19 @@ func (a *app) tasksCommand() *cobra.Command {
 	}
 	from.registerLive(command)
 	return a.shows(command, &from, func(cluster coordinator.Cluster, as format, args []string) error {
-		tasks := cluster.Tasks
+		tasks, services := cluster.Tasks, cluster.Snapshot.Services
 		if len(args) > 0 {
 			if !slices.Contains(cluster.Stacks, args[0]) {
 				return unknown("stack", args[0], cluster.Stacks, "docker stack ls")
 			}
 			tasks = slices.DeleteFunc(tasks, func(task coordinator.Task) bool { return task.Stack != args[0] })
+			services = slices.DeleteFunc(services, func(service placement.Service) bool { return service.Stack != args[0] })
 		}
-		return write(as, tasks, a.out.Tasks, a.out.TasksJSON)
+		if as == formatJSON {
+			return a.out.TasksJSON(tasks, services)
+		}
+		a.out.Tasks(tasks, services)
+		return nil
 	})
 }
 

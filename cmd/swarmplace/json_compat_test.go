@@ -38,7 +38,7 @@ func TestCompatJSON(t *testing.T) {
 		add("rebalance", out.MovesJSON(moves, failure))
 		add("explain", out.ExplanationJSON(service))
 		add("nodes", out.NodesJSON(compat.Filled[coordinator.Cluster](level), compat.Filled[[]placement.NodeStatus](level)))
-		add("ps", out.TasksJSON(compat.Filled[[]coordinator.Task](level)))
+		add("ps", out.TasksJSON(compat.Filled[[]coordinator.Task](level), nil))
 		add("decisions", out.DecisionsJSON(compat.Filled[[]coordinator.Decision](level)))
 		add("advise", out.AdviceJSON(compat.Filled[advice.Advice](level)))
 		add("doctor", out.FindingsJSON(compat.Filled[[]coordinator.Finding](level)))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -12,10 +13,13 @@ import (
 	"github.com/swarmplace/swarmplace/cmd/swarmplace/internal/render"
 	"github.com/swarmplace/swarmplace/coordinator"
 	"github.com/swarmplace/swarmplace/internal/badinput"
+	"github.com/swarmplace/swarmplace/placement"
 )
 
 // errNotDrained ends a drain whose plan, already printed, leaves something on the node.
 var errNotDrained = noFit{errors.New("not everything can move, so nothing was moved; --force drains the node all the same, which stops what is left")}
+
+var errNotMoved = noFit{errors.New("the replica cannot go there, so nothing was moved")}
 
 type moveFlags struct {
 	options coordinator.MoveOptions
@@ -31,6 +35,15 @@ func (f *moveFlags) register(command *cobra.Command) {
 	registerPlacement(command, &f.options.Placement)
 	registerSettle(command, &f.options.Settle)
 	command.Flags().BoolVar(&f.options.Apply, "apply", false, "make the moves")
+}
+
+func registerRoom(command *cobra.Command, makeRoom *bool) {
+	command.Flags().BoolVar(makeRoom, "make-room", false, "let other services' replicas move, or yield, so that this fits")
+}
+
+func registerParallel(command *cobra.Command, moves *int) {
+	*moves = coordinator.DefaultParallel
+	command.Flags().Var((*count)(moves), "parallel", "the most moves that are under way at once")
 }
 
 func registerSettle(command *cobra.Command, settle *time.Duration) {
@@ -71,6 +84,7 @@ func (a *app) rebalanceCommand() *cobra.Command {
 		},
 	}
 	flags.register(command)
+	registerParallel(command, &flags.options.Parallel)
 	registerMinGain(command, &flags.options.Request.MinGainPercent)
 	command.Flags().Var((*count)(&flags.options.Request.MaxMoves), "max-moves", "make no more moves than this")
 	return command
@@ -93,7 +107,30 @@ func (a *app) drainCommand() *cobra.Command {
 		},
 	}
 	flags.register(command)
+	registerRoom(command, &flags.options.Request.MakeRoom)
+	registerParallel(command, &flags.options.Parallel)
 	command.Flags().BoolVar(&flags.options.Force, "force", false, "drain the node even if something cannot move")
+	return command
+}
+
+func (a *app) moveCommand() *cobra.Command {
+	var flags moveFlags
+	command := &cobra.Command{
+		Use:     "move SERVICE FROM TO",
+		Short:   "Show one replica's move between two nodes; --apply makes it",
+		Example: "  swarmplace move shop_api small-1 big-1 --apply",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 3 || slices.Contains(args, "") {
+				return errors.New("name a service, the node that a replica is on, and the node that it is to go to")
+			}
+			return nil
+		},
+		RunE: func(command *cobra.Command, args []string) error {
+			flags.options.One = placement.Move{Service: args[0], From: args[1], To: args[2]}
+			return a.move(command.Context(), &flags)
+		},
+	}
+	flags.register(command)
 	return command
 }
 
@@ -118,6 +155,7 @@ func (a *app) move(ctx context.Context, flags *moveFlags) (err error) {
 	options.Planned = func(result coordinator.MoveResult) {
 		if flags.format == formatText {
 			a.out.Moves(result.Plan)
+			a.out.Room(result.Room)
 		}
 		a.err.Warnings(render.MoveWarnings(result))
 	}
@@ -128,7 +166,8 @@ func (a *app) move(ctx context.Context, flags *moveFlags) (err error) {
 	})
 	steps := len(result.Plan.Steps)
 	if err != nil && result.Made < steps {
-		err = fmt.Errorf("%w\n%d of %d moves were made", err, result.Made, steps)
+		made := slices.DeleteFunc(slices.Clone(result.WasMade), func(wasMade bool) bool { return !wasMade })
+		err = fmt.Errorf("%w\n%d of %d moves were made", err, len(made), steps)
 	}
 	if planned := result.Plan.Strategy != ""; planned && flags.format == formatJSON {
 		err = errors.Join(err, a.out.MovesJSON(result, err))
@@ -136,6 +175,8 @@ func (a *app) move(ctx context.Context, flags *moveFlags) (err error) {
 	switch {
 	case err != nil:
 		return err
+	case !result.Plan.Fits() && options.Drain == "":
+		return errNotMoved
 	case !result.Plan.Fits() && !options.Force:
 		return errNotDrained
 	case options.Apply && options.Drain != "":

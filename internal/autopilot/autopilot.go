@@ -4,10 +4,8 @@ package autopilot
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/swarmplace/swarmplace/placement"
@@ -34,159 +32,171 @@ const (
 	hysteresisPercent = 5
 	// noReturn spans a daily cycle, which would otherwise rock a replica between two nodes.
 	noReturn = 24 * time.Hour
-	// A broken hard rule is a fact and no reading, so it waits for a fraction of the time.
-	rulePatienceDivisor = 5
+	// A broken hard rule or a pending task is a fact and no reading, so it waits for a fraction of the time.
+	factPatienceDivisor = 5
 )
 
-// Rebalancer remembers for how long each cause has lasted.
+// Rebalancer remembers for how long each cause has lasted, and which nodes have been away.
 type Rebalancer struct {
 	Policy Policy
 	since  map[concern]time.Time
+	// awayAt is when each node was last seen down, drained or paused.
+	awayAt map[string]time.Time
 }
 
-// concern is a reason to take work off a node. Which replica suits it best may change from look to look.
+// concern is a reason to take work off a node, or to find room for a service. Which replica suits it best may change from look to look.
 type concern struct {
-	node  string
-	cause placement.Cause
+	subject string
+	cause   placement.Cause
 }
 
-// unrelieved stands for a node that stays over its ceiling.
-const unrelieved placement.Cause = "unrelieved"
+// These stand for a node that stays over its ceiling, and for a service with a task that has no node.
+const (
+	unrelieved placement.Cause = "unrelieved"
+	pending    placement.Cause = "pending"
+)
 
 // Verdict is what one look comes to.
 type Verdict struct {
-	// Steps are due. Hold, if set, says why they must wait all the same.
-	Steps []placement.Step
-	Hold  string
+	// MovePlan has the yields and the steps that are due. Hold, if set, says why they must wait all the same.
+	placement.MovePlan
+	Hold string
+	// Held lists the moves that have long been worth making, and that something else keeps back.
+	Held []Decision
 	// Unrelieved lists the nodes that have long been over their ceiling, with no move to help.
 	Unrelieved []placement.Warning
 }
 
-// Decide looks at the cluster once. past is the log, oldest first, and veto, if set, rules services out.
-func (r *Rebalancer) Decide(ctx context.Context, now time.Time, snapshot placement.Snapshot, past []Decision, veto func(service string) bool) (Verdict, error) {
-	request, spent := r.request(now, past, veto)
-	plan, err := placement.Rebalance(ctx, snapshot, request, r.Policy.Options)
+// IsDue reports whether there is something to do now.
+func (v *Verdict) IsDue() bool { return v.Hold == "" && len(v.Steps)+len(v.Yields) > 0 }
+
+// Veto says why a service cannot move or yield, if it cannot.
+type Veto func(service string, cause placement.Cause) string
+
+// look is one call of [Rebalancer.Decide].
+type look struct {
+	*Rebalancer
+	now      time.Time
+	snapshot placement.Snapshot
+	limits   limits
+	lasting  map[concern]time.Time
+}
+
+// Decide looks at the cluster once. past is the log, oldest first. veto may be nil.
+func (r *Rebalancer) Decide(ctx context.Context, now time.Time, snapshot placement.Snapshot, past []Decision, veto Veto) (Verdict, error) {
+	l := look{Rebalancer: r, now: now, snapshot: snapshot, limits: readLimits(now, r.Policy, past, veto), lasting: map[concern]time.Time{}}
+	defer func() { r.since = l.lasting }()
+	verdict, err := l.rebalance(ctx, r.returned(now, snapshot, past))
 	if err != nil {
 		return Verdict{}, err
 	}
-	lasting := map[concern]time.Time{}
-	isDue := func(c concern) bool {
-		since, seen := r.since[c]
-		if !seen {
-			since = now
-		}
-		if lasting[c] = since; c.cause == placement.CauseRule {
-			return now.Sub(since) >= r.Policy.Sustain/rulePatienceDivisor
-		}
-		return now.Sub(since) >= r.Policy.Sustain
+	room, err := l.roomForPending(ctx)
+	if room != nil {
+		verdict.MovePlan, verdict.Hold = *room, l.hold(len(room.Steps))
 	}
-	var verdict Verdict
-	due := map[concern]bool{}
-	for _, step := range plan.Steps {
-		if c := (concern{step.From, step.Cause}); isDue(c) {
-			due[c] = true
-		}
-	}
-	for _, warning := range plan.Warnings {
-		if warning.Kind == placement.WarnUnrelieved && isDue(concern{warning.Node, unrelieved}) {
-			verdict.Unrelieved = append(verdict.Unrelieved, warning)
-		}
-	}
-	if r.since = lasting; len(due) == 0 {
-		return verdict, nil
-	}
-
-	switch request.MaxMoves = r.Policy.MovesPerHour - spent; {
-	case r.Policy.Quiet.Contains(now):
-		request.MaxMoves, verdict.Hold = r.Policy.MovesPerHour, "it is in the quiet hours, "+r.Policy.Quiet.String()
-	case request.MaxMoves <= 0:
-		request.MaxMoves, verdict.Hold = r.Policy.MovesPerHour, "the moves for this hour have been spent"
-	}
-	// The moves that are due must make sense without those that are not.
-	allowed := request.Allow
-	request.Allow = func(move placement.Move, cause placement.Cause) bool {
-		return due[concern{move.From, cause}] && allowed(move, cause)
-	}
-	plan, err = placement.Rebalance(ctx, snapshot, request, r.Policy.Options)
-	verdict.Steps = plan.Steps
 	return verdict, err
 }
 
-// Acted makes the nodes of steps earn their next move afresh.
+// isDue notes that a concern is there, and reports whether it has lasted.
+func (l *look) isDue(c concern) bool {
+	since, seen := l.since[c]
+	if !seen {
+		since = l.now
+	}
+	if l.lasting[c] = since; c.cause == placement.CauseRule || c.cause == pending {
+		return l.now.Sub(since) >= l.Policy.Sustain/factPatienceDivisor
+	}
+	return l.now.Sub(since) >= l.Policy.Sustain
+}
+
+// hold says why so many moves cannot be made now, if they cannot.
+func (l *look) hold(moves int) string {
+	switch {
+	case l.Policy.Quiet.Contains(l.now):
+		return "it is in the quiet hours, " + l.Policy.Quiet.String()
+	case moves > 0 && l.limits.spent+moves > l.Policy.MovesPerHour:
+		return "the moves for this hour have been spent"
+	}
+	return ""
+}
+
+func (l *look) rebalance(ctx context.Context, returned []string) (verdict Verdict, err error) {
+	request := placement.MoveRequest{MinGainPercent: l.Policy.MinGainPercent, HysteresisPercent: hysteresisPercent, Returned: returned}
+	plan, err := placement.Rebalance(ctx, l.snapshot, request, l.Policy.Options)
+	if err != nil {
+		return verdict, err
+	}
+	held := l.heldOf(plan.Steps)
+	if request.Seamless, request.Allow = true, l.limits.allow; len(held) > 0 {
+		if plan, err = placement.Rebalance(ctx, l.snapshot, request, l.Policy.Options); err != nil {
+			return verdict, err
+		}
+	}
+	due := map[concern]bool{}
+	for _, step := range plan.Steps {
+		if c := (concern{step.From, step.Cause}); step.Cause != placement.CauseRoom && l.isDue(c) {
+			due[c] = true
+		}
+	}
+	for _, d := range held {
+		isServed := slices.ContainsFunc(plan.Steps, func(step placement.Step) bool { return step.From == d.From && step.Cause == d.Cause })
+		if !isServed && l.isDue(concern{"held on " + d.From, d.Cause}) {
+			verdict.Held = append(verdict.Held, d)
+		}
+	}
+	for _, warning := range plan.Warnings {
+		if warning.Kind == placement.WarnUnrelieved && l.isDue(concern{warning.Node, unrelieved}) {
+			verdict.Unrelieved = append(verdict.Unrelieved, warning)
+		}
+	}
+	if len(due) == 0 {
+		return verdict, nil
+	}
+
+	if request.MaxMoves, verdict.Hold = l.Policy.MovesPerHour-l.limits.spent, l.hold(1); verdict.Hold != "" {
+		request.MaxMoves = l.Policy.MovesPerHour
+	}
+	// The moves that are due must make sense without those that are not.
+	request.Allow = func(move placement.Move, cause placement.Cause) bool {
+		return (due[concern{move.From, cause}] || cause == placement.CauseRoom) && l.limits.allow(move, cause)
+	}
+	verdict.MovePlan, err = placement.Rebalance(ctx, l.snapshot, request, l.Policy.Options)
+	if len(verdict.Steps) == 0 {
+		verdict.Held = append(verdict.Held, l.overBudget(plan.Steps, due, request.MaxMoves)...)
+	}
+	return verdict, err
+}
+
+// overBudget describes the due moves that help only together, and are more than may be made.
+func (l *look) overBudget(steps []placement.Step, due map[concern]bool, left int) (held []Decision) {
+	for _, step := range steps {
+		if due[concern{step.From, step.Cause}] && len(steps) > left {
+			d := NewDecision(time.Time{}, step, Held)
+			d.Detail = "it takes more moves than are left for this hour"
+			held = append(held, d)
+		}
+	}
+	return held
+}
+
+// heldOf describes those of steps that the automatic mode may not make.
+func (l *look) heldOf(steps []placement.Step) (held []Decision) {
+	for _, step := range steps {
+		d := NewDecision(time.Time{}, step, Held)
+		i := slices.IndexFunc(l.snapshot.Services, func(s placement.Service) bool { return s.Name == step.Service })
+		if d.Detail = l.limits.whyNot(step.Move, step.Cause); (step.Gap || step.NewAddress) && l.snapshot.Services[i].Movable != placement.MoveWithGap {
+			d.Detail = `clients would notice the move, and it is not labelled swarmplace.movable: "true"`
+		}
+		if d.Detail != "" {
+			held = append(held, d)
+		}
+	}
+	return held
+}
+
+// Acted makes the nodes of steps, and any service with a pending task, earn their next move afresh.
 func (r *Rebalancer) Acted(steps []placement.Step) {
 	maps.DeleteFunc(r.since, func(c concern, _ time.Time) bool {
-		return slices.ContainsFunc(steps, func(step placement.Step) bool { return step.From == c.node })
+		return c.cause == pending || slices.ContainsFunc(steps, func(step placement.Step) bool { return step.From == c.subject })
 	})
-}
-
-// request returns what the log allows, and how many automatic moves it has from the last hour.
-func (r *Rebalancer) request(now time.Time, past []Decision, veto func(string) bool) (request placement.MoveRequest, spent int) {
-	type visit struct{ service, node string }
-	cooling, failed, left := map[string]bool{}, map[visit]bool{}, map[visit]bool{}
-	for _, d := range past {
-		age := now.Sub(d.At)
-		if !d.wasTried() {
-			continue
-		}
-		if d.Automatic && age < time.Hour {
-			spent++
-		}
-		cooling[d.Service] = cooling[d.Service] || age < r.Policy.CoolDown
-		if age < noReturn && d.Outcome == Failed {
-			failed[visit{d.Service, d.To}] = true
-		} else if age < noReturn && d.Cause != placement.CauseDrain {
-			left[visit{d.Service, d.From}] = true
-		}
-	}
-	return placement.MoveRequest{
-		MinGainPercent: r.Policy.MinGainPercent, HysteresisPercent: hysteresisPercent, Seamless: true,
-		Allow: func(move placement.Move, cause placement.Cause) bool {
-			there := visit{move.Service, move.To}
-			return !cooling[move.Service] && !failed[there] && (!left[there] || cause == placement.CauseRule) && (veto == nil || !veto(move.Service))
-		},
-	}, spent
-}
-
-// Hours is a stretch of every day, which may pass midnight. The zero value is none. It can be a flag.
-type Hours struct{ from, until time.Duration }
-
-const clockLayout = "15:04"
-
-// Set reads a stretch such as "22:00-06:00". An empty text is none.
-func (h *Hours) Set(text string) error {
-	if text == "" {
-		*h = Hours{}
-		return nil
-	}
-	first, second, _ := strings.Cut(text, "-")
-	from, fromErr := time.Parse(clockLayout, strings.TrimSpace(first))
-	until, untilErr := time.Parse(clockLayout, strings.TrimSpace(second))
-	if fromErr != nil || untilErr != nil || from.Equal(until) {
-		return errors.New("give two different times of day, such as 08:00-18:00")
-	}
-	*h = Hours{sinceMidnight(from), sinceMidnight(until)}
-	return nil
-}
-
-func sinceMidnight(t time.Time) time.Duration {
-	return time.Duration(t.Hour())*time.Hour + time.Duration(t.Minute())*time.Minute
-}
-
-func (h *Hours) String() string {
-	if *h == (Hours{}) {
-		return ""
-	}
-	return time.Time{}.Add(h.from).Format(clockLayout) + "-" + time.Time{}.Add(h.until).Format(clockLayout)
-}
-
-// Type names the flag's value.
-func (h *Hours) Type() string { return "from-until" }
-
-// Contains goes by t's own time zone.
-func (h *Hours) Contains(t time.Time) bool {
-	now := sinceMidnight(t)
-	if h.from > h.until {
-		return now >= h.from || now < h.until
-	}
-	return now >= h.from && now < h.until
 }

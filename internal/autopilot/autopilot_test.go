@@ -30,19 +30,21 @@ func TestDecide(t *testing.T) {
 		quiet string
 		want  string
 	}{
-		"three samples over":        {loads: []int64{87, 87, 87}, want: "1 moves"},
-		"two are not enough":        {loads: []int64{87, 87}, want: "0 moves"},
-		"a dip starts it again":     {loads: []int64{87, 87, 70, 87, 87}, want: "0 moves"},
-		"just over the ceiling":     {loads: []int64{84, 84, 84}, want: "0 moves"},
-		"beyond help":               {loads: []int64{99, 99, 99}, want: "0 moves, a stays at 99% cpu, over the ceiling"},
-		"cooling down":              {loads: []int64{87, 87, 87}, log: []Decision{past(30*time.Minute, Moved, "x", "c", "a")}, want: "0 moves, a stays at 87% cpu, over the ceiling"},
-		"cooled down":               {loads: []int64{87, 87, 87}, log: []Decision{past(2*time.Hour, Moved, "x", "c", "a")}, want: "1 moves"},
-		"no way back":               {loads: []int64{87, 87, 87}, log: []Decision{past(20*time.Hour, Moved, "x", "b", "a")}, want: "0 moves, a stays at 87% cpu, over the ceiling"},
-		"it failed there":           {loads: []int64{87, 87, 87}, log: []Decision{past(20*time.Hour, Failed, "x", "a", "b")}, want: "0 moves, a stays at 87% cpu, over the ceiling"},
-		"a proposal bars nothing":   {loads: []int64{87, 87, 87}, log: []Decision{past(time.Minute, Proposed, "x", "a", "b")}, want: "1 moves"},
-		"the budget is spent":       {loads: []int64{87, 87, 87}, log: []Decision{past(time.Minute, Moved, "y", "c", "d")}, want: "1 moves, the moves for this hour have been spent"},
-		"quiet hours over midnight": {loads: []int64{87, 87, 87}, quiet: "22:00-12:01", want: "1 moves, it is in the quiet hours, 22:00-12:01"},
-		"after the quiet hours":     {loads: []int64{87, 87, 87}, quiet: "08:00-12:00", want: "1 moves"},
+		"three samples over":              {loads: []int64{87, 87, 87}, want: "1 moves"},
+		"two are not enough":              {loads: []int64{87, 87}, want: "0 moves"},
+		"a dip starts it again":           {loads: []int64{87, 87, 70, 87, 87}, want: "0 moves"},
+		"just over the ceiling":           {loads: []int64{84, 84, 84}, want: "0 moves"},
+		"beyond help":                     {loads: []int64{99, 99, 99}, want: "0 moves, a stays at 99% cpu, over the ceiling"},
+		"cooling down":                    {loads: []int64{87, 87, 87}, log: []Decision{past(30*time.Minute, Moved, "x", "c", "a")}, want: "0 moves, a stays at 87% cpu, over the ceiling, x is held: it is cooling down after its last move"},
+		"cooled down":                     {loads: []int64{87, 87, 87}, log: []Decision{past(2*time.Hour, Moved, "x", "c", "a")}, want: "1 moves"},
+		"no way back":                     {loads: []int64{87, 87, 87}, log: []Decision{past(20*time.Hour, Moved, "x", "b", "a")}, want: "0 moves, a stays at 87% cpu, over the ceiling, x is held: it left that node within the last 24 hours"},
+		"it failed there":                 {loads: []int64{87, 87, 87}, log: []Decision{past(20*time.Hour, Failed, "x", "a", "b")}, want: "0 moves, a stays at 87% cpu, over the ceiling, x is held: its move to that node failed within the last 24 hours"},
+		"a drain starts no cool-down":     {loads: []int64{40, 40, 40}, log: []Decision{{At: noon.Add(-time.Minute), Outcome: Moved, Service: "x", From: "b", To: "a", Cause: placement.CauseDrain}}, want: "1 moves"},
+		"an empty node alone is no cause": {loads: []int64{40, 40, 40}, want: "0 moves"},
+		"a proposal bars nothing":         {loads: []int64{87, 87, 87}, log: []Decision{past(time.Minute, Proposed, "x", "a", "b")}, want: "1 moves"},
+		"the budget is spent":             {loads: []int64{87, 87, 87}, log: []Decision{past(time.Minute, Moved, "y", "c", "d")}, want: "1 moves, the moves for this hour have been spent"},
+		"quiet hours over midnight":       {loads: []int64{87, 87, 87}, quiet: "22:00-12:01", want: "1 moves, it is in the quiet hours, 22:00-12:01"},
+		"after the quiet hours":           {loads: []int64{87, 87, 87}, quiet: "08:00-12:00", want: "1 moves"},
 	} {
 		rebalancer := Rebalancer{Policy: DefaultPolicy()}
 		rebalancer.Policy.MovesPerHour = 1
@@ -58,6 +60,9 @@ func TestDecide(t *testing.T) {
 		}
 		for _, warning := range verdict.Unrelieved {
 			got += ", " + warning.String()
+		}
+		for _, held := range verdict.Held {
+			got += fmt.Sprintf(", %s is held: %s", held.Service, held.Detail)
 		}
 		if err != nil || got != test.want {
 			t.Errorf("%s: got %q, %v; want %q", name, got, err, test.want)

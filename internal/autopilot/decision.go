@@ -32,9 +32,12 @@ const (
 	Failed Outcome = "failed"
 	// Proposed would have been made, but for the mode "report".
 	Proposed Outcome = "proposed"
-	// Held waits for the quiet hours to end, or for the budget.
+	// Held would help, but something keeps it back, which its Detail names.
 	Held       Outcome = "held"
 	Unrelieved Outcome = "unrelieved"
+	// Yielded is a replica that was given up, and Regained some that were given back.
+	Yielded  Outcome = "yielded"
+	Regained Outcome = "regained"
 )
 
 // NewDecision describes a step.
@@ -44,6 +47,11 @@ func NewDecision(at time.Time, step placement.Step, outcome Outcome) Decision {
 		Reason: fmt.Sprintf("%s: %s %.0f%% to %.0f%%, %s %.0f%% to %.0f%%", step.Resource,
 			step.From, step.Source.BeforePercent, step.Source.AfterPercent, step.To, step.Destination.BeforePercent, step.Destination.AfterPercent),
 	}
+}
+
+// NewYield describes a yield.
+func NewYield(yield placement.Yield, outcome Outcome) Decision {
+	return Decision{Outcome: outcome, Service: yield.Service, From: yield.Node, Cause: placement.CauseYield, Reason: "for " + yield.For}
 }
 
 // Move returns the move that the decision is about.
@@ -64,7 +72,7 @@ func (d Decision) wasTried() bool { return d.Outcome == Moved || d.Outcome == Fa
 // IsNews reports whether d says something that the log has not said lately.
 func (d Decision) IsNews(log []Decision) bool {
 	return d.wasTried() || !slices.ContainsFunc(log, func(e Decision) bool {
-		return e.Outcome == d.Outcome && e.Service == d.Service && e.From == d.From && e.Cause == d.Cause && d.At.Sub(e.At) < repeatAfter
+		return e.Outcome == d.Outcome && e.Service == d.Service && e.From == d.From && e.Cause == d.Cause && e.Detail == d.Detail && d.At.Sub(e.At) < repeatAfter
 	})
 }
 

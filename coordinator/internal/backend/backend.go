@@ -69,9 +69,14 @@ type Lock interface {
 	View
 	// ClaimMoves must come before Move. drained, if set, names a node that others are to place nothing on.
 	ClaimMoves(ctx context.Context, moves []placement.Move, drained string) error
+	// Reserve is [Deployment.Reserve] for an operation that deploys nothing.
+	Reserve(ctx context.Context, services []placement.ServicePlan, drained string) error
 	// Holder names this holding of the lock, if a sweep must follow its holder's death.
 	Holder() string
+	// Refresh waits until the tasks that services have given up or moved have stopped, and then reads the cluster again.
+	Refresh(ctx context.Context, services []string) error
 	// Move returns once the replica has run on its new node for settle, or the move is undone.
+	// Several may be under way at once, if they are of different services.
 	Move(ctx context.Context, move placement.Move, settle time.Duration) error
 	SetAvailability(ctx context.Context, nodeID string, to placement.Availability) error
 	// Remove reports whether there was such a stack, once all of it but its volumes has gone.
@@ -108,6 +113,8 @@ type Summary struct {
 
 // Deployment is a plan that is ready to be applied.
 type Deployment interface {
+	// Reserve claims the room that the plan needs, and the other services that are to make it, until the lock is given back.
+	Reserve(ctx context.Context, others []placement.ServicePlan) error
 	// Apply returns once every task has its node. The view must have been a [Lock].
 	Apply(context.Context) error
 	// Await waits until the named services run, or have failed. It needs no lock.
@@ -120,6 +127,8 @@ type Request struct {
 	// Rollback names a stack, and Scale is keyed by service.
 	Rollback string
 	Scale    map[string]uint64
+	// Yielded gives, for services of Scale, the record to write with the count. The others lose theirs.
+	Yielded map[string]*placement.Yielded
 	DeployOptions
 	Images *images.Resolver
 	// DryRun says that the deployment will not be applied.
@@ -143,9 +152,9 @@ func (r Request) StackBeside(running func(name string) *swarm.ServiceSpec) *comp
 }
 
 // Scaled returns the services of [Request.Scale] with their new counts. running returns a copy, or nil.
-func Scaled(replicas map[string]uint64, running func(name string) *swarm.ServiceSpec) (*compose.Stack, error) {
+func (r Request) Scaled(running func(name string) *swarm.ServiceSpec) (*compose.Stack, error) {
 	stack := &compose.Stack{}
-	for _, name := range slices.Sorted(maps.Keys(replicas)) {
+	for _, name := range slices.Sorted(maps.Keys(r.Scale)) {
 		spec := running(name)
 		switch {
 		case spec == nil:
@@ -153,7 +162,7 @@ func Scaled(replicas map[string]uint64, running func(name string) *swarm.Service
 		case spec.Mode.Replicated == nil:
 			return nil, badinput.Errorf("%s is a global service or a job, and has no replica count to set", name)
 		}
-		spec.Mode.Replicated.Replicas = new(replicas[name])
+		setCount(spec, int(r.Scale[name]), r.Yielded[name])
 		stack.Services = append(stack.Services, *spec)
 	}
 	return stack, nil

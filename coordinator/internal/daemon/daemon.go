@@ -112,7 +112,7 @@ func (d *Daemon) Run(ctx context.Context) {
 	var jobs sync.WaitGroup
 	jobs.Go(func() { d.history.run(ctx) })
 	jobs.Go(func() { d.sweep(ctx) })
-	jobs.Go(func() { d.watchHolds(ctx) })
+	jobs.Go(func() { d.watch(ctx) })
 	if d.config.Rebalance != RebalanceOff {
 		jobs.Go(func() { d.rebalance(ctx) })
 	}

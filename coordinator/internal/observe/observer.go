@@ -89,11 +89,17 @@ func (c *Cluster) unmeasured() string {
 func (o *Observer) ForMoves(ctx context.Context, view backend.View) (Cluster, error) {
 	cluster, err := o.AddLoad(ctx, view)
 	if err == nil {
-		movable := slices.DeleteFunc(slices.Clone(cluster.Snapshot.Services), func(s placement.Service) bool { return s.KeepsData() && len(s.DataPaths) == 0 })
-		cluster.Warnings = append(cluster.Warnings, o.checkBinds(ctx, &cluster, movable)...)
-		cluster.findSharedData(cluster.Snapshot.Services)
+		cluster.Warnings = append(cluster.Warnings, o.AskForMoves(ctx, &cluster, nil)...)
 	}
 	return cluster, err
+}
+
+// AskForMoves adds that to a cluster, on which wanted may be about to be deployed.
+func (o *Observer) AskForMoves(ctx context.Context, cluster *Cluster, wanted []placement.Service) (warnings []string) {
+	movable := slices.DeleteFunc(slices.Clone(cluster.Snapshot.Services), func(s placement.Service) bool { return s.KeepsData() && len(s.DataPaths) == 0 })
+	warnings = o.checkBinds(ctx, cluster, slices.Concat(movable, wanted))
+	cluster.findSharedData(cluster.Snapshot.Services)
+	return warnings
 }
 
 // Complete adds to the wanted services what their specs do not say: their usage history,

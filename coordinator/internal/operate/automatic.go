@@ -31,7 +31,7 @@ func (e *Executor) Automatic(ctx context.Context, rebalancer *autopilot.Rebalanc
 		return err
 	}
 	err = e.logNews(ctx, &cluster, unmade(verdict, mayMove)...)
-	if err != nil || !mayMove || verdict.Hold != "" || len(verdict.Steps) == 0 {
+	if err != nil || !mayMove || !verdict.IsDue() {
 		return err
 	}
 	for _, move := range decisionsFor(verdict.Steps) {
@@ -47,7 +47,7 @@ func (e *Executor) Automatic(ctx context.Context, rebalancer *autopilot.Rebalanc
 	op := operation[[]placement.Step]{name: "automatic rebalance", announce: rebalancer.Acted}
 	op.plan = func(ctx context.Context, view backend.View) (p planned[[]placement.Step], err error) {
 		cluster, verdict, err := e.judge(ctx, view, rebalancer)
-		if err != nil || verdict.Hold != "" || len(verdict.Steps) == 0 {
+		if err != nil || !verdict.IsDue() {
 			return p, err
 		}
 		moves := decisionsFor(verdict.Steps)
@@ -55,7 +55,7 @@ func (e *Executor) Automatic(ctx context.Context, rebalancer *autopilot.Rebalanc
 			moves[i].Automatic = true
 		}
 		p.result = verdict.Steps
-		p.steps = []step{&moveReplicas{cluster: &cluster, moves: moves, settle: automaticSettle}}
+		p.steps = afterYields(verdict.Plan, &moveReplicas{cluster: &cluster, moves: moves, settle: automaticSettle, parallel: DefaultParallel}, true)
 		return p, nil
 	}
 	_, err = run(ctx, e, op)
@@ -68,8 +68,8 @@ func (e *Executor) judge(ctx context.Context, view backend.View, rebalancer *aut
 	if err = cmp.Or(err, inventory.DecisionsError); err != nil {
 		return cluster, autopilot.Verdict{}, err
 	}
-	isBarred := func(service string) bool { return inventory.Barred[service] != "" }
-	verdict, err := rebalancer.Decide(ctx, e.Now(), cluster.Snapshot, inventory.Decisions, isBarred)
+	veto := func(service string, cause placement.Cause) string { return whyStays(&cluster, service, cause) }
+	verdict, err := rebalancer.Decide(ctx, e.Now(), cluster.Snapshot, inventory.Decisions, veto)
 	return cluster, verdict, err
 }
 
@@ -80,7 +80,12 @@ func unmade(verdict autopilot.Verdict, mayMove bool) (decisions []autopilot.Deci
 			Outcome: autopilot.Unrelieved, From: warning.Node, Cause: placement.CauseOverload, Reason: warning.String(),
 		})
 	}
-	for _, decision := range decisionsFor(verdict.Steps) {
+	due := decisionsFor(verdict.Steps)
+	for _, yield := range verdict.Yields {
+		due = append(due, autopilot.NewYield(yield, autopilot.Proposed))
+	}
+	decisions = append(decisions, verdict.Held...)
+	for _, decision := range due {
 		if mayMove {
 			decision.Outcome, decision.Detail = autopilot.Held, verdict.Hold
 		}

@@ -23,6 +23,10 @@ type Options struct {
 	backend.DeployOptions
 	// Replan lets running replicas move to wherever a new plan would put them.
 	Replan bool
+	// MakeRoom lets other services' replicas move, or yield, so that the request fits.
+	MakeRoom bool
+	// Parallel is the most of those moves that are under way at once. Zero means [DefaultParallel].
+	Parallel int
 	// Detach returns once every task has its node, without waiting for it to run. A service with
 	// replicas to move is waited for all the same, since it must run before they can.
 	Detach bool
@@ -36,6 +40,8 @@ type Options struct {
 type Result struct {
 	Plan   placement.Plan
 	Review backend.Review
+	// Room is set if the plan does not fit, but would with [Options.MakeRoom]. It has what the other services would do.
+	Room *placement.MovePlan
 	// Elapsed is the time spent deciding.
 	Elapsed time.Duration
 	// Warnings are those that do not come from the planner.
@@ -52,9 +58,26 @@ type Comparison struct {
 
 // plannedDeploy is a request with the plan made for it.
 type plannedDeploy struct {
+	// Result has the request's own plan. room, if set, is carried out before it.
 	Result
+	room *placement.MovePlan
+	*prepared
+}
+
+// prepared is the writes that carry out a plan.
+type prepared struct {
 	summary    backend.Summary
 	deployment backend.Deployment
+}
+
+// whole returns the result, with all that is done for it.
+func (d *plannedDeploy) whole() Result {
+	result := d.Result
+	if d.room != nil {
+		result.Plan, result.Review.Services = withRoom(result.Plan, d.room), reviewsWithRoom(result.Review.Services, d.room)
+		result.Warnings = slices.Concat(result.Warnings, noticedIn(d.room))
+	}
+	return result
 }
 
 func (e *Executor) withOptions(request backend.Request, options Options) backend.Request {
@@ -104,10 +127,19 @@ func (e *Executor) planDeploy(ctx context.Context, view backend.View, request ba
 	toPlace.Explain, toPlace.Diagnose, toPlace.Replan = options.Explain, true, options.Replan
 	d, started := &p.result, e.Now()
 	d.Plan, err = placement.Place(ctx, c.Cluster.Snapshot, toPlace, options.Placement)
-	if err != nil || ctx.Err() != nil {
-		return p, cmp.Or(context.Cause(ctx), badinput.Mark(err))
+	var room *placement.Room
+	if err == nil && !d.Plan.Fits() {
+		room, err = e.findRoom(ctx, &c, request, toPlace, options)
 	}
-	d.Elapsed = e.Now().Sub(started)
+	switch {
+	case err != nil || ctx.Err() != nil:
+		return p, cmp.Or(context.Cause(ctx), badinput.Mark(err))
+	case room != nil && options.MakeRoom:
+		d.Plan, d.room = room.Then, &room.MovePlan
+	case room != nil:
+		d.Room = &room.MovePlan
+	}
+	d.Elapsed, d.prepared = e.Now().Sub(started), &prepared{}
 	d.deployment, d.summary, err = c.target.Prepare(ctx, c.Diff, d.Plan)
 	if err == nil && !options.AllowTwoWriters {
 		err = d.summary.Diff.CheckWriters(d.Plan)
@@ -124,6 +156,9 @@ func (e *Executor) planDeploy(ctx context.Context, view backend.View, request ba
 	p.isProvisional = c.Cluster.Inventory().Busy && !request.DryRun
 	if !request.DryRun && d.Plan.Fits() && d.summary.Writes {
 		p.pulls, p.steps = d.pulls(&c.Cluster), []step{applyDeployment{d.deployment}}
+		if d.room != nil {
+			stepsAfterRoom(&p, &c, request, options)
+		}
 	}
 	return p, nil
 }
@@ -170,17 +205,17 @@ func (e *Executor) Deploy(ctx context.Context, name string, request backend.Requ
 		return e.planDeploy(ctx, view, request, options)
 	}}
 	if options.Planned != nil && !request.DryRun {
-		op.announce = func(d plannedDeploy) { options.Planned(d.Result) }
+		op.announce = func(d plannedDeploy) { options.Planned(d.whole()) }
 	}
 	d, err := run(ctx, e, op)
 	if request.DryRun {
-		return d.Result, err
+		return d.whole(), err
 	}
 	if err == nil && d.Plan.Fits() {
 		d.Outcomes, err = e.verify(ctx, name, d, options)
 	}
 	e.Agent.Count(ctx, agentapi.Count{Counter: "plans", Outcome: outcomeOf(d.Plan, err)})
-	return d.Result, err
+	return d.whole(), err
 }
 
 func outcomeOf(plan placement.Plan, err error) string {

@@ -1,6 +1,7 @@
 package operate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,10 @@ type MoveOptions struct {
 	Stacks []string
 	// Drain names a node to empty, in place of a rebalance.
 	Drain string
+	// One, if it names a service, is the only move to make, in place of a rebalance.
+	One placement.Move
+	// Parallel is the most moves that are under way at once. Zero means [DefaultParallel].
+	Parallel int
 	// Force drains the node even if something cannot move.
 	Force bool
 	// Apply makes the moves. Without it nothing is written.
@@ -37,8 +42,11 @@ type MoveOptions struct {
 // MoveResult is a plan of moves, and how much of it was carried out.
 type MoveResult struct {
 	Plan placement.MovePlan
-	// Made counts the plan's first steps that were made.
-	Made int
+	// Room is set if a drain does not fit, but would with [placement.MoveRequest.MakeRoom]. It has that plan.
+	Room *placement.MovePlan
+	// Made counts the plan's first steps that were made. WasMade says it of each, since a later one may end before an earlier one fails.
+	Made    int
+	WasMade []bool
 	// Elapsed is the time spent deciding.
 	Elapsed time.Duration
 	// Warnings are those that do not come from the planner.
@@ -47,18 +55,25 @@ type MoveResult struct {
 
 // PlanMoves returns the moves of a rebalance or a drain. now is for the time that it takes.
 func PlanMoves(ctx context.Context, c *observe.Cluster, options MoveOptions, now func() time.Time) (result MoveResult, err error) {
-	request, barred := options.Request, map[string]bool{}
+	request, barred := options.Request, map[string]string{}
+	request.Returned = slices.Concat(request.Returned, autopilot.Returned(now(), c.Snapshot, c.Inventory().Decisions))
 	request.Allow = func(move placement.Move, cause placement.Cause) bool {
 		if len(options.Stacks) > 0 && !c.IsIn(move.Service, options.Stacks) || options.Request.Allow != nil && !options.Request.Allow(move, cause) {
 			return false
 		}
-		barred[move.Service] = c.Inventory().Barred[move.Service] != ""
-		return !barred[move.Service]
+		reason := whyStays(c, move.Service, cause)
+		if reason != "" {
+			barred[move.Service] = reason
+		}
+		return reason == ""
 	}
 	started := now()
-	if options.Drain != "" {
-		result.Plan, err = placement.Evacuate(ctx, c.Snapshot, options.Drain, request, options.Placement)
-	} else {
+	switch {
+	case options.One.Service != "":
+		result.Plan, err = planOne(ctx, c, options)
+	case options.Drain != "":
+		result.Plan, result.Room, err = planDrain(ctx, c, options.Drain, request, options.Placement)
+	default:
 		result.Plan, err = placement.Rebalance(ctx, c.Snapshot, request, options.Placement)
 	}
 	if ctx.Err() != nil {
@@ -66,9 +81,7 @@ func PlanMoves(ctx context.Context, c *observe.Cluster, options MoveOptions, now
 	}
 	result.Elapsed, result.Warnings = now().Sub(started), slices.Clone(c.Warnings)
 	for _, service := range slices.Sorted(maps.Keys(barred)) {
-		if barred[service] {
-			result.Warnings = append(result.Warnings, service+" is not moved: "+c.Inventory().Barred[service])
-		}
+		result.Warnings = append(result.Warnings, service+" is not moved: "+barred[service])
 	}
 	if len(options.Stacks) > 0 {
 		result.Plan.Services = slices.DeleteFunc(result.Plan.Services, func(s placement.ServicePlan) bool { return !c.IsIn(s.Name, options.Stacks) })
@@ -76,10 +89,33 @@ func PlanMoves(ctx context.Context, c *observe.Cluster, options MoveOptions, now
 	return result, badinput.Mark(errors.Join(err, c.CheckStacks(options.Stacks)))
 }
 
+func planOne(ctx context.Context, c *observe.Cluster, options MoveOptions) (placement.MovePlan, error) {
+	plan, err := placement.MoveOne(ctx, c.Snapshot, options.One, options.Placement)
+	for _, step := range plan.Steps {
+		if reason := whyStays(c, step.Service, step.Cause); reason != "" {
+			return placement.MovePlan{}, fmt.Errorf("%s cannot be moved: %s", step.Service, reason)
+		}
+	}
+	return plan, err
+}
+
+// planDrain also returns the plan that making room would give, if only that fits.
+func planDrain(ctx context.Context, c *observe.Cluster, node string, request placement.MoveRequest, options placement.Options) (plan placement.MovePlan, room *placement.MovePlan, err error) {
+	plan, err = placement.Evacuate(ctx, c.Snapshot, node, request, options)
+	if err != nil || plan.Fits() || request.MakeRoom {
+		return plan, nil, err
+	}
+	request.MakeRoom = true
+	if other, err := placement.Evacuate(ctx, c.Snapshot, node, request, options); err != nil || other.Fits() {
+		return plan, &other, err
+	}
+	return plan, nil, nil
+}
+
 // drainPasses bounds how often a drain moves what Swarm has put on the node meanwhile.
 const drainPasses = 4
 
-// RebalanceOrDrain drains a node if the options name one.
+// RebalanceOrDrain drains a node, or makes one move, if the options name one.
 func (e *Executor) RebalanceOrDrain(ctx context.Context, options MoveOptions) (MoveResult, error) {
 	result, err := e.movePass(ctx, options, 0)
 	if options.Drain == "" || !options.isDue(result.Plan) {
@@ -96,7 +132,8 @@ func (e *Executor) RebalanceOrDrain(ctx context.Context, options MoveOptions) (M
 		}
 		plan := &result.Plan
 		plan.Steps, plan.Moves = append(plan.Steps, late.Plan.Steps...), append(plan.Moves, late.Plan.Moves...)
-		result.Made += late.Made
+		plan.Yields = append(plan.Yields, late.Plan.Yields...)
+		result.Made, result.WasMade = result.Made+late.Made, append(result.WasMade, late.WasMade...)
 	}
 	return result, err
 }
@@ -111,15 +148,21 @@ func (e *Executor) movePass(ctx context.Context, options MoveOptions, pass int) 
 			p.result, err = PlanMoves(ctx, &cluster, options, e.Now)
 		}
 		p.scope, p.isProvisional = backend.Scope{Node: options.Drain}, options.Apply && cluster.Inventory().Busy
-		moves = &moveReplicas{cluster: &cluster, moves: decisionsFor(p.result.Plan.Steps), drained: options.Drain, settle: options.Settle}
+		if options.One.Service != "" {
+			p.scope.Services = []string{options.One.Service}
+		}
+		moves = &moveReplicas{
+			cluster: &cluster, moves: decisionsFor(p.result.Plan.Steps), drained: options.Drain,
+			settle: options.Settle, parallel: cmp.Or(options.Parallel, DefaultParallel),
+		}
 		switch {
 		case err != nil || !options.isDue(p.result.Plan):
 		case len(moves.moves) == 0:
 			p.steps = []step{setAvailability{cluster.Node(options.Drain).ID, placement.Drain}}
 		case pass == 0:
-			p.pulls, p.steps = pullsFor(&cluster, moves.moves...), []step{moves}
+			p.pulls, p.steps = pullsFor(&cluster, moves.moves...), afterYields(p.result.Plan.Plan, moves, false)
 		case pass < drainPasses:
-			p.steps = []step{moves}
+			p.steps = afterYields(p.result.Plan.Plan, moves, false)
 		}
 		return p, err
 	}
@@ -127,10 +170,21 @@ func (e *Executor) movePass(ctx context.Context, options MoveOptions, pass int) 
 		op.announce = options.Planned
 	}
 	result, err := run(ctx, e, op)
-	if moves != nil {
-		result.Made = moves.made
+	if result.WasMade = make([]bool, len(result.Plan.Steps)); moves != nil {
+		copy(result.WasMade, moves.wasMade)
+	}
+	if result.Made = slices.Index(result.WasMade, false); result.Made < 0 {
+		result.Made = len(result.WasMade)
 	}
 	return result, err
+}
+
+// afterYields returns the steps that make a plan's yields, if it has any, and then its moves.
+func afterYields(plan placement.Plan, moves *moveReplicas, isAutomatic bool) []step {
+	if len(plan.Yields) == 0 {
+		return []step{moves}
+	}
+	return []step{reserve{plan.Services, moves.drained}, giveUp{plan.Yields, isAutomatic}, moves}
 }
 
 // isDue reports whether the plan is to be carried out.
@@ -139,6 +193,9 @@ func (o MoveOptions) isDue(plan placement.MovePlan) bool {
 }
 
 func (o MoveOptions) name() string {
+	if o.One.Service != "" {
+		return "move " + o.One.Service
+	}
 	if o.Drain != "" {
 		return "drain " + o.Drain
 	}

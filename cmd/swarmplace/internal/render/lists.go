@@ -18,7 +18,8 @@ func sortedTasks(tasks []coordinator.Task) []coordinator.Task {
 }
 
 // Tasks writes each task with what it really uses.
-func (o Output) Tasks(tasks []coordinator.Task) {
+// It adds a row for each service that has yielded replicas.
+func (o Output) Tasks(tasks []coordinator.Task, services []placement.Service) {
 	rows := [][]cell{plain("TASK", "NODE", "STATE", "CPU", "MEMORY", "NETWORK", "DISK-IO", "IMAGE")}
 	for _, task := range sortedTasks(tasks) {
 		name := task.Service
@@ -39,7 +40,29 @@ func (o Output) Tasks(tasks []coordinator.Task) {
 		}
 		rows = append(rows, row)
 	}
+	for _, y := range yieldedOf(services) {
+		note := fmt.Sprintf("%d of %d replicas, for %s", y.Replicas, y.Of, strings.Join(y.For, ", "))
+		rows = append(rows, append(plain(y.Service, "-", "yielded", "-", "-", "-", "-", "-"), cell{note, yellow}))
+	}
 	o.table(rows)
+}
+
+// yieldedJSON is a service that is owed so many of its replicas.
+type yieldedJSON struct {
+	Service  string   `json:"service"`
+	Replicas int      `json:"replicas"`
+	Of       int      `json:"of"`
+	For      []string `json:"for"`
+}
+
+func yieldedOf(services []placement.Service) []yieldedJSON {
+	entries := []yieldedJSON{}
+	for _, s := range services {
+		if s.Owed() > 0 {
+			entries = append(entries, yieldedJSON{s.Name, s.Owed(), s.Yielded.Of, append([]string{}, s.Yielded.For...)})
+		}
+	}
+	return entries
 }
 
 type taskJSON struct {
@@ -55,7 +78,7 @@ type taskJSON struct {
 }
 
 // TasksJSON is [Output.Tasks] as JSON.
-func (o Output) TasksJSON(tasks []coordinator.Task) error {
+func (o Output) TasksJSON(tasks []coordinator.Task, services []placement.Service) error {
 	entries := []taskJSON{}
 	for _, t := range sortedTasks(tasks) {
 		entry := taskJSON{ID: t.ID, Service: t.Service, Stack: t.Stack, Slot: t.Slot, Node: t.Node, Image: t.Image, State: t.State, Error: t.Error}
@@ -65,9 +88,10 @@ func (o Output) TasksJSON(tasks []coordinator.Task) error {
 		entries = append(entries, entry)
 	}
 	return o.json(struct {
-		Version int        `json:"version"`
-		Tasks   []taskJSON `json:"tasks"`
-	}{jsonVersion, entries})
+		Version int           `json:"version"`
+		Tasks   []taskJSON    `json:"tasks"`
+		Yielded []yieldedJSON `json:"yielded"`
+	}{jsonVersion, entries, yieldedOf(services)})
 }
 
 // Data writes where each service's local data is.

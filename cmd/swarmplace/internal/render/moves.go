@@ -14,6 +14,9 @@ import (
 
 // Moves writes each move with the load before and after, and what cannot move.
 func (o Output) Moves(plan placement.MovePlan) {
+	for _, yield := range plan.Yields {
+		o.Line("%s", yield)
+	}
 	rows := [][]cell{plain("SERVICE", "FROM", "TO", "WHY", "RESOURCE", "SOURCE", "DESTINATION")}
 	for _, step := range plan.Steps {
 		var marks []string
@@ -39,12 +42,41 @@ func (o Output) Moves(plan placement.MovePlan) {
 	}
 }
 
+// Room writes what --make-room would do, if it would help.
+func (o Output) Room(room *placement.MovePlan) {
+	if room == nil {
+		return
+	}
+	o.Line("With --make-room it fits, after this:")
+	for _, step := range roomSteps(room) {
+		o.Line("  - %s", step)
+	}
+}
+
+func roomSteps(room *placement.MovePlan) (steps []string) {
+	for _, yield := range room.Yields {
+		steps = append(steps, yield.String())
+	}
+	for _, step := range room.Steps {
+		steps = append(steps, moveNote(step.Move, step.Gap))
+	}
+	return steps
+}
+
+func moveNote(move placement.Move, hasGap bool) string {
+	note := fmt.Sprintf("%s moves from %s to %s", move.Service, move.From, move.To)
+	if hasGap {
+		note += ", and is down until its new task runs"
+	}
+	return note
+}
+
 func change(load placement.LoadChange) string {
 	return fmt.Sprintf("%.0f%% -> %.0f%%", load.BeforePercent, load.AfterPercent)
 }
 
 func asResult(result coordinator.MoveResult) coordinator.Result {
-	return coordinator.Result{Plan: result.Plan.Plan, Elapsed: result.Elapsed, Warnings: result.Warnings}
+	return coordinator.Result{Plan: result.Plan.Plan, Room: result.Room, Elapsed: result.Elapsed, Warnings: result.Warnings}
 }
 
 // MoveWarnings is [Warnings] for a plan of moves.
@@ -87,8 +119,9 @@ func stuckOf(list []placement.Stuck) []stuckJSON {
 func (o Output) MovesJSON(result coordinator.MoveResult, failure error) error {
 	document := planDocument(asResult(result), failure)
 	for i, step := range result.Plan.Steps {
+		wasMade := i < result.Made || i < len(result.WasMade) && result.WasMade[i]
 		document.Moves[i].stepJSON = &stepJSON{
-			step.Cause, step.Resource.String(), changeOf(step.Source), changeOf(step.Destination), step.Gap, step.NewAddress, i < result.Made,
+			step.Cause, step.Resource.String(), changeOf(step.Source), changeOf(step.Destination), step.Gap, step.NewAddress, wasMade,
 		}
 	}
 	document.Stuck = stuckOf(result.Plan.Stuck)
@@ -112,7 +145,7 @@ func (o Output) Decisions(log []coordinator.Decision) {
 		if d.Detail != "" {
 			why += "; " + strings.Join(strings.Fields(d.Detail), " ")
 		}
-		row := plain(d.At.Local().Format(time.DateTime), by, string(d.Outcome), cmp.Or(d.Service, "-"), d.From, cmp.Or(d.To, "-"), why)
+		row := plain(d.At.Local().Format(time.DateTime), by, string(d.Outcome), cmp.Or(d.Service, "-"), cmp.Or(d.From, "-"), cmp.Or(d.To, "-"), why)
 		row[2].colour = map[autopilot.Outcome]colour{autopilot.Moved: green, autopilot.Failed: red, autopilot.Unrelieved: yellow}[d.Outcome]
 		rows = append(rows, row)
 	}

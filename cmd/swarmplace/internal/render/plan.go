@@ -22,7 +22,7 @@ func (o Output) Plan(result coordinator.Result, explain bool) {
 	for _, service := range plan.Services {
 		placed := total(service.Nodes)
 		row := plain(service.Name, string(service.Action), strconv.Itoa(placed), nodeList(service.Nodes))
-		row[1].colour = map[placement.Action]colour{placement.Create: green, placement.Update: yellow, placement.Relocate: yellow, placement.Remove: red, placement.None: faint}[service.Action]
+		row[1].colour = map[placement.Action]colour{placement.Create: green, placement.Update: yellow, placement.Relocate: yellow, placement.GiveWay: yellow, placement.Remove: red, placement.None: faint}[service.Action]
 		if service.Unplaced > 0 {
 			row[2] = cell{fmt.Sprintf("%d of %d", placed, placed+service.Unplaced), red}
 		}
@@ -49,6 +49,7 @@ func (o Output) Plan(result coordinator.Result, explain bool) {
 		o.Line("")
 		o.diagnosis(plan.Diagnosis)
 	}
+	o.Room(result.Room)
 }
 
 // notesOn spells out what the table's actions come to.
@@ -80,8 +81,11 @@ func notesOn(result coordinator.Result) []string {
 		notes = append(notes, fmt.Sprintf("Kept on one host, since the network %s does not span hosts: %s (the label swarmplace.network: independent lifts that)",
 			network, strings.Join(sharing[network], ", ")))
 	}
+	for _, yield := range result.Plan.Yields {
+		notes = append(notes, yield.String())
+	}
 	for _, move := range result.Plan.Moves {
-		notes = append(notes, fmt.Sprintf("%s moves from %s to %s", move.Service, move.From, move.To))
+		notes = append(notes, moveNote(move, false))
 	}
 	if len(result.Review.Resources) > 0 {
 		notes = append(notes, "Also: "+strings.Join(result.Review.Resources, ", "))
@@ -161,6 +165,8 @@ type planJSON struct {
 	Strategy   string         `json:"strategy"`
 	Services   []serviceJSON  `json:"services"`
 	Moves      []moveJSON     `json:"moves"`
+	Yields     []yieldJSON    `json:"yields"`
+	MakeRoom   *roomJSON      `json:"make_room,omitempty"`
 	Warnings   []string       `json:"warnings"`
 	ElapsedMS  float64        `json:"elapsed_ms"`
 	EmptyNodes []string       `json:"empty_nodes,omitempty"`
@@ -191,6 +197,34 @@ type diagnosisJSON struct {
 	Remedies []string `json:"remedies"`
 }
 
+// roomJSON is what --make-room would do.
+type roomJSON struct {
+	Moves  []moveJSON  `json:"moves"`
+	Yields []yieldJSON `json:"yields"`
+}
+
+type yieldJSON struct {
+	Service string `json:"service"`
+	Node    string `json:"node"`
+	For     string `json:"for"`
+}
+
+func yieldsOf(yields []placement.Yield) []yieldJSON {
+	entries := []yieldJSON{}
+	for _, yield := range yields {
+		entries = append(entries, yieldJSON(yield))
+	}
+	return entries
+}
+
+func movesOf(moves []placement.Move) []moveJSON {
+	entries := []moveJSON{}
+	for _, move := range moves {
+		entries = append(entries, moveJSON{Service: move.Service, From: move.From, To: move.To})
+	}
+	return entries
+}
+
 type moveJSON struct {
 	Service string `json:"service"`
 	From    string `json:"from"`
@@ -205,7 +239,8 @@ func (o Output) PlanJSON(result coordinator.Result, failure error) error {
 
 func planDocument(result coordinator.Result, failure error) planJSON {
 	document := planJSON{
-		Version: jsonVersion, Strategy: string(result.Plan.Strategy), Services: []serviceJSON{}, Moves: []moveJSON{},
+		Version: jsonVersion, Strategy: string(result.Plan.Strategy), Services: []serviceJSON{},
+		Moves: movesOf(result.Plan.Moves), Yields: yieldsOf(result.Plan.Yields),
 		Warnings:  append(append([]string{}, Warnings(result)...), Drifts(result)...),
 		ElapsedMS: float64(result.Elapsed.Microseconds()) / 1000,
 	}
@@ -214,6 +249,12 @@ func planDocument(result coordinator.Result, failure error) planJSON {
 		document.Diagnosis = &diagnosisJSON{Certain: d.Certain, Conflict: append([]string{}, d.Conflict...), Remedies: []string{}}
 		for _, remedy := range d.Remedies {
 			document.Diagnosis.Remedies = append(document.Diagnosis.Remedies, remedy.String())
+		}
+	}
+	if room := result.Room; room != nil {
+		document.MakeRoom = &roomJSON{movesOf(room.Moves), yieldsOf(room.Yields)}
+		if document.Diagnosis != nil {
+			document.Diagnosis.Remedies = slices.Insert(document.Diagnosis.Remedies, 0, "pass --make-room: "+strings.Join(roomSteps(room), "; "))
 		}
 	}
 	if failure != nil {
@@ -236,9 +277,6 @@ func planDocument(result coordinator.Result, failure error) planJSON {
 			entry.explanationJSON = explanationOf(service)
 		}
 		document.Services = append(document.Services, entry)
-	}
-	for _, move := range result.Plan.Moves {
-		document.Moves = append(document.Moves, moveJSON{Service: move.Service, From: move.From, To: move.To})
 	}
 	return document
 }

@@ -147,6 +147,15 @@ func (*lock) Release(context.Context, string) ([]backend.Pin, error) {
 // ClaimMoves has nothing to claim, since this lock is not shared.
 func (*lock) ClaimMoves(context.Context, []placement.Move, string) error { return nil }
 
+func (*lock) Reserve(context.Context, []placement.ServicePlan, string) error { return nil }
+
+func (l *lock) Refresh(ctx context.Context, _ []string) error {
+	return l.backend.watch(ctx, func(v view) (bool, error) {
+		l.view = v
+		return v.IsTidy(), nil
+	})
+}
+
 func (l *lock) SetStrategy(ctx context.Context, strategy placement.Strategy) error {
 	return l.backend.edit(ctx, reconciler.Edit{Strategy: strategy})
 }

@@ -57,6 +57,9 @@ func (t *target) Prepare(_ context.Context, d diff.Diff, plan placement.Plan) (b
 	return &deployment{t, d.Changes, plan, edit}, summary, t.checkAddresses(d, plan)
 }
 
+// Reserve has nothing to claim, since the lock is not shared.
+func (*deployment) Reserve(context.Context, []placement.ServicePlan) error { return nil }
+
 // Apply implements [backend.Deployment].
 func (d *deployment) Apply(ctx context.Context) error { return d.backend.edit(ctx, d.edit) }
 

@@ -37,7 +37,10 @@ func (v view) Resolve(ctx context.Context, request backend.Request) (_ backend.T
 		return nil, stack, err
 	}
 	stack = diff.Stack{Name: request.StackName(), Prune: request.Prune}
-	for _, version := range t.wanted {
+	t.wanted = slices.Clone(t.wanted)
+	for i := range t.wanted {
+		t.Warn(request.KeepYieldIn(&t.wanted[i].Spec, t.Spec(t.wanted[i].Spec.Name)))
+		version := t.wanted[i]
 		model, err := servicespec.PlainModel(version.Spec, version.Networks)
 		if err != nil {
 			return nil, stack, badinput.Errorf("service %s: %w", version.Spec.Name, err)
@@ -82,7 +85,7 @@ func (t *target) versions(ctx context.Context) (versions []reconciler.Version, e
 		}
 		return versions, nil
 	case request.Scale != nil:
-		scaled, err := backend.Scaled(request.Scale, t.Spec)
+		scaled, err := request.Scaled(t.Spec)
 		if err != nil {
 			return nil, err
 		}

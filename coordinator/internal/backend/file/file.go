@@ -90,6 +90,9 @@ func (b *Backend) Resolve(_ context.Context, request backend.Request) (backend.T
 	for _, model := range models {
 		wanted := diff.Service{Model: model}
 		if before, runs := running[model.Name]; runs {
+			if warning := backend.KeepYield(&model, &before); warning != "" {
+				warnings = append(slices.Clip(warnings), warning)
+			}
 			wanted = b.beside(model, before)
 		}
 		stack.Services = append(stack.Services, wanted)

@@ -4,7 +4,7 @@
 //   - deploy_* take a request through resolve, prepare, apply and await.
 //   - steer connects one service to package [steering], which chooses the writes.
 //   - upgrade finds the services that any write would restart, since an older engine stored them.
-//   - lock shares the cluster between commands, and sweep* clear up after those that died.
+//   - lock and claim share the cluster between commands, and sweep* clear up after those that died.
 //   - constraints holds services to their data and levels for good, and records is what is stored in Swarm configs.
 package swarm
 

@@ -17,6 +17,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/steering"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/internal/swarmrules"
+	"github.com/swarmplace/swarmplace/placement"
 )
 
 // Deployment is a plan that is ready to be applied to a Swarm.
@@ -52,10 +53,11 @@ func (c *applied) id() string {
 
 // Apply implements [backend.Deployment]. When it returns, every service has its own spec again.
 func (d *Deployment) Apply(ctx context.Context) error {
-	due := slices.DeleteFunc(slices.Clone(d.changes), func(c *applied) bool { return !c.needsWrite })
-	slices.SortStableFunc(due, func(a, b *applied) int { return cmp.Compare(a.method, b.method) })
-	if err := d.finishTurn(ctx, due); err != nil {
-		return err
+	due := d.due()
+	if !d.lock.isReserved {
+		if err := d.finishTurn(ctx, claim{}); err != nil {
+			return err
+		}
 	}
 	if err := d.recordPrevious(ctx); err != nil {
 		d.backend.noticef("`swarmplace rollback` will not have the version before this one: %v", err)
@@ -73,18 +75,33 @@ func (d *Deployment) Apply(ctx context.Context) error {
 	if err := d.makeChanges(ctx, due); err != nil {
 		return err
 	}
-	d.recordSamples(ctx)
+	if d.request.Yielded == nil {
+		d.recordSamples(ctx)
+	}
 	return nil
 }
 
-// finishTurn makes the writes that other operations' plans depend on, and then lets those go ahead.
-func (d *Deployment) finishTurn(ctx context.Context, due []*applied) error {
+// due returns the changes that need a write, in the order in which they are made.
+func (d *Deployment) due() []*applied {
+	due := slices.DeleteFunc(slices.Clone(d.changes), func(c *applied) bool { return !c.needsWrite })
+	slices.SortStableFunc(due, func(a, b *applied) int { return cmp.Compare(a.method, b.method) })
+	return due
+}
+
+// Reserve implements [backend.Deployment].
+func (d *Deployment) Reserve(ctx context.Context, others []placement.ServicePlan) error {
+	d.lock.isReserved = true
+	return d.finishTurn(ctx, d.lock.claimOf(others))
+}
+
+// finishTurn makes the writes that other operations' plans depend on, and then lets those go ahead. It adds the deployment's claim to held.
+func (d *Deployment) finishTurn(ctx context.Context, held claim) error {
 	refused, err := d.lock.deriveLabels(ctx, d.requirements(), d.state.nodes)
 	if err != nil {
 		return err
 	}
-	held := claim{Stack: d.stack.Name}
-	for _, c := range due {
+	held.Stack = d.stack.Name
+	for _, c := range d.due() {
 		for _, node := range c.afterWrite.Nodes() {
 			if refused[node] != "" && d.state.lacksLevelLabel(node, &c.spec) {
 				return fmt.Errorf("service %s needs a label for its required level, but %s; settle that, and deploy again", c.spec.Name, refused[node])

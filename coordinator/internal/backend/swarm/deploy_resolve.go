@@ -78,7 +78,7 @@ func (s *State) stackFor(request backend.Request) (*compose.Stack, error) {
 	case request.Rollback != "":
 		return s.previousVersion(request.Rollback)
 	case request.Scale != nil:
-		return backend.Scaled(request.Scale, func(name string) *api.ServiceSpec {
+		return request.Scaled(func(name string) *api.ServiceSpec {
 			if current := s.service(name); current != nil {
 				return new(s.asDeployed(current.Spec))
 			}
@@ -117,6 +117,9 @@ func (t *target) resolveService(spec *api.ServiceSpec, networkDrivers map[string
 	if w.current != nil {
 		w.tasks, w.spec.TaskTemplate.ForceUpdate = t.state.tasks[w.current.ID], w.current.Spec.TaskTemplate.ForceUpdate
 		t.Warn(t.leaveToScaler(&w))
+	}
+	if !w.scaledByOthers {
+		t.Warn(t.request.KeepYieldIn(&w.spec, t.state.spec(spec.Name)))
 	}
 	if w.model, err = servicespec.Model(w.spec, networkDrivers); err != nil {
 		return w, badinput.Errorf("service %s: %w", spec.Name, err)

@@ -1,7 +1,6 @@
 package swarm
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,13 +11,12 @@ import (
 	"time"
 
 	api "github.com/moby/moby/api/types/swarm"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/lease"
-	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/steering"
-	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/store"
-	"github.com/swarmplace/swarmplace/internal/labels"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
+	"github.com/swarmplace/swarmplace/internal/swarmrules"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -33,6 +31,10 @@ type Lock struct {
 	held   claim
 	// moves are those that have been claimed, and not yet made.
 	moves []placement.Move
+	// isReserved says that held covers all that the operation will do, and is to stay as it is.
+	isReserved bool
+	// steering is held by the one move that may write. The others wait for their new tasks meanwhile.
+	steering *semaphore.Weighted
 
 	mu sync.Mutex
 	// unfinished holds the names of the services that may be steered still, or have labels on nodes.
@@ -48,7 +50,7 @@ func (b *Backend) contender(operation string) *lease.Contender {
 }
 
 func (b *Backend) newLock(held *lease.Lease) *Lock {
-	return &Lock{backend: b, lease: held, others: readClaims(held.Others), unfinished: map[string]bool{}}
+	return &Lock{backend: b, lease: held, others: readClaims(held.Others), unfinished: map[string]bool{}, steering: semaphore.NewWeighted(1)}
 }
 
 // Lock implements [backend.Backend].
@@ -89,6 +91,12 @@ func (l *Lock) setUnfinished(service string, isUnfinished bool) {
 	}
 }
 
+func (l *Lock) isUnfinished(service string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.unfinished[service]
+}
+
 // unlockTimeout bounds the clearing up that goes on after the caller has gone.
 const unlockTimeout = 20 * time.Second
 
@@ -106,151 +114,31 @@ func (l *Lock) Unlock(ctx context.Context) error {
 	return l.lease.Release(ctx)
 }
 
-// claim is what an operation is changing, and the room that it needs. Its version is the lock's.
-type claim struct {
-	// Stack is being deployed or removed, and Node, a name, is being drained.
-	Stack string `json:"stack,omitempty"`
-	Node  string `json:"node,omitempty"`
-	// Services is keyed by name.
-	Services map[string]claimedService `json:"services,omitempty"`
+// Refresh implements [backend.Lock].
+func (l *Lock) Refresh(ctx context.Context, services []string) error {
+	for started := time.Now(); ; {
+		state, err := l.backend.observe(ctx)
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(services, state.isStillStopping) || time.Since(started) > swarmrules.StopLimit {
+			l.State, state.heldBy = state, l
+			return nil
+		}
+		if err := backend.Pause(ctx, awaitInterval); err != nil {
+			return err
+		}
+	}
 }
 
-type claimedService struct {
-	// Spec has only what decides where a replica fits.
-	Spec api.ServiceSpec `json:"spec"`
-	// Nodes holds the planned replicas by node name, and a zero for each node that is being left.
-	Nodes map[string]int `json:"nodes,omitempty"`
-}
-
-// add claims a service, and room for target.
-func (c *claim) add(state *State, spec *api.ServiceSpec, target steering.Counts) {
-	claimed := claimedService{Nodes: map[string]int{}, Spec: api.ServiceSpec{
-		Annotations: api.Annotations{Name: spec.Name, Labels: maps.Clone(spec.Labels)}, Mode: spec.Mode, EndpointSpec: spec.EndpointSpec,
-		TaskTemplate: api.TaskSpec{
-			ContainerSpec: &api.ContainerSpec{Image: servicespec.Image(&spec.TaskTemplate)},
-			Resources:     spec.TaskTemplate.Resources, Placement: spec.TaskTemplate.Placement,
-		},
-	}}
-	maps.DeleteFunc(claimed.Spec.Labels, func(key, value string) bool {
-		return !labels.IsOurs(key) && servicespec.Stack(map[string]string{key: value}) == ""
+// isStillStopping reports whether a task that a service no longer wants holds its reservations and ports yet.
+func (s *State) isStillStopping(name string) bool {
+	service := s.service(name)
+	if service == nil {
+		return false
+	}
+	hasTooMany := uint64(len(s.tasks[service.ID].Live())) > servicespec.Replicas(&service.Spec)
+	return hasTooMany || slices.ContainsFunc(slices.Concat(s.tasks[service.ID], s.removed), func(task *api.Task) bool {
+		return task.ServiceID == service.ID && !isStaying(task) && !swarmrules.HasEnded(task) && s.isReady(task.NodeID)
 	})
-	if current := state.service(spec.Name); current != nil {
-		for node := range state.tasks[current.ID].Live().PerNode() {
-			claimed.Nodes[state.nodeNames[node]] = 0
-		}
-	}
-	for node, count := range target {
-		claimed.Nodes[state.nodeNames[node]] = count
-	}
-	if c.Services == nil {
-		c.Services = map[string]claimedService{}
-	}
-	c.Services[spec.Name] = claimed
-}
-
-// readClaims passes over a holder that has made no claim yet.
-func readClaims(holders []lease.Holder) (claims []claim) {
-	for _, holder := range holders {
-		var c claim
-		if store.Decode(holder.Claim, &c) == nil {
-			claims = append(claims, c)
-		}
-	}
-	return claims
-}
-
-func isClaimed(claims []claim, service string) bool {
-	return slices.ContainsFunc(claims, func(c claim) bool { _, has := c.Services[service]; return has })
-}
-
-// conflict names what the claim holds of scope, or returns nothing.
-func (c claim) conflict(scope backend.Scope) string {
-	for _, name := range slices.Sorted(maps.Keys(c.Services)) {
-		service := c.Services[name]
-		_, isOnNode := service.Nodes[scope.Node]
-		isInStack := scope.Stack != "" && scope.Stack == servicespec.Stack(service.Spec.Labels)
-		if scope.All || isInStack || scope.Node != "" && isOnNode || slices.Contains(scope.Services, name) {
-			return name
-		}
-	}
-	switch {
-	case c.Stack != "" && (scope.All || c.Stack == scope.Stack):
-		return "the stack " + c.Stack
-	case c.Node != "" && (scope.All || c.Node == scope.Node):
-		return "the node " + c.Node
-	}
-	return ""
-}
-
-// publishClaim ends the turn, so that other commands can plan.
-func (l *Lock) publishClaim(ctx context.Context, c claim) error {
-	encoded, err := store.Encode(c)
-	if err != nil {
-		return err
-	}
-	l.held = c
-	return l.lease.Claim(ctx, encoded)
-}
-
-// ClaimMoves implements [backend.Lock].
-func (l *Lock) ClaimMoves(ctx context.Context, moves []placement.Move, drained string) error {
-	// Each service keeps room for the replicas that it had, and for all that it has been claimed to gain.
-	held := claim{Node: drained}
-	for _, move := range moves {
-		service := l.service(move.Service)
-		if _, isAdded := held.Services[move.Service]; service == nil || isAdded {
-			continue
-		}
-		if earlier, isHeld := l.held.Services[move.Service]; isHeld {
-			held.Services = merged(held.Services, map[string]claimedService{move.Service: earlier})
-			continue
-		}
-		target := l.tasks[service.ID].Live().PerNode()
-		for _, other := range moves {
-			if other.Service == move.Service {
-				target[l.nodeIDs[other.To]]++
-				target[l.nodeIDs[other.From]]--
-			}
-		}
-		held.add(l.State, &service.Spec, target)
-	}
-	l.moves = slices.Clone(moves)
-	return l.publishClaim(ctx, held)
-}
-
-// Inventory implements [backend.View]. It counts the room that other operations have claimed as taken.
-func (l *Lock) Inventory() backend.Inventory {
-	inventory := l.State.Inventory()
-	for _, other := range l.others {
-		for i := range inventory.Nodes {
-			if node := &inventory.Nodes[i]; node.Name == other.Node && node.Availability == placement.Active {
-				node.Availability = placement.Pause
-			}
-		}
-		for _, name := range slices.Sorted(maps.Keys(other.Services)) {
-			l.addClaimed(&inventory, other.Services[name])
-		}
-	}
-	slices.SortStableFunc(inventory.Services, func(a, b placement.Service) int { return cmp.Compare(a.Name, b.Name) })
-	slices.SortStableFunc(inventory.Tasks, func(a, b backend.Task) int { return cmp.Compare(a.Service, b.Service) })
-	return inventory
-}
-
-func (l *Lock) addClaimed(inventory *backend.Inventory, claimed claimedService) {
-	wanted, _ := servicespec.Model(asWritten(claimed.Spec), nil) // its own deploy reports a bad label
-	have := steering.Counts{}
-	i := slices.IndexFunc(inventory.Services, func(s placement.Service) bool { return s.Name == wanted.Name })
-	if i < 0 {
-		i, inventory.Services = len(inventory.Services), append(inventory.Services, wanted)
-	} else {
-		have = l.tasks[l.service(wanted.Name).ID].Live().PerNode()
-	}
-	model := &inventory.Services[i]
-	model.Reserved, model.Demand, model.HostPorts, model.Updating = wanted.Reserved, wanted.Demand, wanted.HostPorts, true
-	for _, node := range slices.Sorted(maps.Keys(claimed.Nodes)) {
-		if id := l.nodeIDs[node]; id != "" {
-			planned := backend.Task{Service: wanted.Name, Stack: wanted.Stack, Node: node, Image: wanted.Image, State: string(api.TaskStateNew)}
-			inventory.Tasks = append(inventory.Tasks, slices.Repeat([]backend.Task{planned}, max(0, claimed.Nodes[node]-have[id]))...)
-		}
-	}
 }

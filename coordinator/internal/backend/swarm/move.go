@@ -23,12 +23,20 @@ const oldLoginBar = "its registry login has changed since its tasks started, so 
 // there for settle. If the service can run twice, the old task stops only after the
 // new one is healthy, and a move that fails leaves it untouched.
 func (l *Lock) Move(ctx context.Context, move placement.Move, settle time.Duration) error {
+	if err := l.steering.Acquire(ctx, 1); err != nil {
+		return context.Cause(ctx)
+	}
+	defer l.steering.Release(1)
 	err := l.move(ctx, move, settle, true)
 	// A drain has to empty its node, so it falls back on stopping first, as Docker's does.
 	if errors.Is(err, steering.ErrMisplaced) && move.From == l.held.Node {
 		err = l.move(ctx, move, settle, false)
 	}
 	if err != nil {
+		// The other moves may go on for minutes, and this service must not stay narrowed until they end.
+		if ctx.Err() == nil && l.isUnfinished(move.Service) {
+			_ = l.finish(ctx, func(service string) bool { return service == move.Service }) // Unlock tries again, and reports a failure
+		}
 		return fmt.Errorf("move %s from %s to %s: %w", move.Service, move.From, move.To, err)
 	}
 	if i := slices.Index(l.moves, move); i >= 0 && len(l.moves) > 1 {
@@ -37,8 +45,14 @@ func (l *Lock) Move(ctx context.Context, move placement.Move, settle time.Durati
 	return nil
 }
 
+// rest lets other moves write while this one only waits. So of all that are under way, one at most has its service narrowed.
+func (l *Lock) rest(ctx context.Context) (resume func()) {
+	l.steering.Release(1)
+	return func() { _ = l.steering.Acquire(context.WithoutCancel(ctx), 1) } // only its context could make it fail
+}
+
 func (l *Lock) move(ctx context.Context, planned placement.Move, settle time.Duration, mayOverlap bool) (err error) {
-	state, err := l.backend.awaitRoomFor(ctx, planned)
+	state, err := l.awaitRoomFor(ctx, planned)
 	if err != nil {
 		return err
 	}
@@ -54,6 +68,7 @@ func (l *Lock) move(ctx context.Context, planned placement.Move, settle time.Dur
 	}
 	model, _ := servicespec.Model(asWritten(service.Spec), state.networkDrivers()) // the inventory has reported any bad label
 	s, rules := l.steer(state, service), state.rules(&model, service.ID)
+	s.isMoving = true
 	have := live.PerNode()
 	if model.UsesSlot {
 		have[move.From]-- // it stops before the new task is placed
@@ -154,9 +169,9 @@ func (r *relabelled) Write(ctx context.Context, step steering.Step) error {
 }
 
 // awaitRoomFor returns the state once a move's destination has room. The task that an earlier move took away may still be stopping there.
-func (b *Backend) awaitRoomFor(ctx context.Context, move placement.Move) (*State, error) {
+func (l *Lock) awaitRoomFor(ctx context.Context, move placement.Move) (*State, error) {
 	for started := time.Now(); ; {
-		state, err := b.observe(ctx)
+		state, err := l.backend.observe(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -170,7 +185,9 @@ func (b *Backend) awaitRoomFor(ctx context.Context, move placement.Move) (*State
 		case !state.hasRoom(service, to, isStaying) || time.Since(started) > swarmrules.StopLimit:
 			return nil, fmt.Errorf("%w: that node no longer has room for it, or takes no tasks", backend.ErrNotBegun)
 		}
-		if err := backend.Pause(ctx, awaitInterval); err != nil {
+		resume := l.rest(ctx)
+		err = backend.Pause(ctx, awaitInterval)
+		if resume(); err != nil {
 			return nil, err
 		}
 	}

@@ -37,6 +37,9 @@ type steered struct {
 	// review, if set, adds what only the operation knows to each look.
 	review func(*api.Service, swarmrules.TaskList, *steering.Service)
 
+	// isMoving says that it is one of several moves, perhaps, and isOpen that nothing narrowed it at the last look.
+	isMoving, isOpen bool
+
 	watcher watcher
 	// hasWritten says that the service has been written to, and wasSteered that it was with a steering spec.
 	hasWritten, wasSteered bool
@@ -75,6 +78,9 @@ func (s *steered) Look(ctx context.Context, after time.Duration) (steering.Servi
 	if s.id == "" {
 		return steering.Service{Labels: maps.Clone(s.labels), Now: time.Now()}, nil
 	}
+	if s.isMoving && s.isOpen && after >= steering.FollowGap {
+		defer s.lock.rest(ctx)()
+	}
 	v, err := s.watcher.look(ctx, after, []string{s.id})
 	service, tasks := v.services[s.id], v.tasks[s.id]
 	switch {
@@ -86,7 +92,7 @@ func (s *steered) Look(ctx context.Context, after time.Duration) (steering.Servi
 		return steering.Service{}, errForeignUpdate
 	}
 	// An agent may be slow to answer, and a narrowed service must not wait for it.
-	if !steering.IsNarrowed(&service.Spec) && len(s.labels) == 0 {
+	if s.isOpen = !steering.IsNarrowed(&service.Spec) && len(s.labels) == 0; s.isOpen {
 		s.lock.backend.explainExits(ctx, v)
 	}
 	seen := s.lock.backend.describe(service, tasks)

@@ -143,7 +143,7 @@ func (g *arrival) Next(s Service) Step {
 			return nil
 		}
 	}
-	return Wait{followGap}
+	return Wait{FollowGap}
 }
 
 // shrinkage removes the replicas that a move has added, or as many from its source.

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// followGap is well under the time that a container takes to start, which is all the time there is to move a pointer.
-	followGap = 100 * time.Millisecond
+	// FollowGap is well under the time that a container takes to start, which is all the time there is to move a pointer.
+	FollowGap = 100 * time.Millisecond
 	// relabelGap is how often a label that could not be written is tried again.
 	relabelGap = time.Second
 	// stallLimit is how long a rollout is followed while a task finds no node. It outlasts the 10 s that another gets to stop.
@@ -102,7 +102,7 @@ func (r *Rollout) Next(s Service) Step {
 	case isOver || !r.following:
 		return nil
 	}
-	return Wait{followGap}
+	return Wait{FollowGap}
 }
 
 // firstTasks returns how many tasks Swarm makes as soon as it has the new version.

@@ -9,14 +9,14 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/operate"
 )
 
-// holdsEvery is how soon an erased hold is noticed, but on a cluster so large that a look takes long.
-const holdsEvery = 15 * time.Second
+// watchEvery is how soon an erased hold, or room for a yielded replica, is noticed, but on a cluster so large that a look takes long.
+const watchEvery = 15 * time.Second
 
-// watchHolds logs each service that has lost its hold, and if asked restores those that are still at home.
-func (d *Daemon) watchHolds(ctx context.Context) {
+// watch logs each service that has lost its hold, and if asked restores those that are still at home. The same look gives back yielded replicas.
+func (d *Daemon) watch(ctx context.Context) {
 	var logged []string
 	var next time.Time
-	d.repeat(ctx, holdsEvery, "check that services are held to their data", func(e *operate.Executor) error {
+	d.repeat(ctx, watchEvery, "check that services have their data and their replicas", func(e *operate.Executor) error {
 		started := time.Now()
 		if started.Before(next) {
 			return nil
@@ -35,6 +35,6 @@ func (d *Daemon) watchHolds(ctx context.Context) {
 			}
 		}
 		logged = lost
-		return err
+		return errors.Join(err, d.giveBack(ctx, e, &cluster))
 	})
 }
