@@ -64,6 +64,7 @@ test: lint test-unit test-compat test-lab
 # These repeat what other tests do, many times over or through a long wait, and take five times as long under the race detector.
 exhaustive := RandomOperationsAndFaults|RandomStacks|ADeathAfterAnyWrite|AGateThatCannotBeOpened|ALoneStartFirstReplicaWithASlot|ADrainKeepsTheZones
 exhaustive := $(exhaustive)|NodesAgreeWithSwarmKit|SwarmModelAgrees|KuPSONears|AutoFindsAFit|NoStrategyBreaks|PackKeepsThePriorities
+exhaustive := $(exhaustive)|TightClusters|RebalancingComesToRest|MakeRoomFindsTheLeast
 exhaustive := $(exhaustive)|AnUpdateIsOneWrite|AFailedMoveLeaves|AMoveRestartsOneTask|AnUnhealthyServer|AJobsTasksTakeTurns|AnUpdateThatCanHang|AnUpdateEndsThough|FilesPastALimit
 
 # The race detector needs a C compiler. CI must have one; elsewhere the tests run without.
