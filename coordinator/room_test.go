@@ -256,3 +256,34 @@ func TestPlainEnginesMakeRoom(t *testing.T) {
 		c.wait("the replica to come back", func() bool { return len(c.live("batch_encode")) == 2 })
 	})
 }
+
+func TestAPendingTaskDoesNotTakeTheRoom(t *testing.T) {
+	withAgents(t, evenNodes[:2], func(c *cluster) {
+		c.run(deploy("batch", batch(4)))
+		c.must(c.dockerUpdate("batch_encode", "", func(spec *swarm.ServiceSpec) { *spec.Mode.Replicated.Replicas = 5 }))
+		c.dockerDeploy("other", app("junk", "", 1, reserves(15)))
+		time.Sleep(5 * time.Second)
+		api := deployWith(makingRoom, "shop", app("api", "", 1, reserves(15), important))
+		c.wantNoFit(api, "a pending task of other_junk")
+		c.dockerRemove("other_junk")
+		c.wantStops(1, func() { c.run(api) })
+		wantEqual(c, "what is owed", c.owed("batch_encode"), 2)
+	})
+}
+
+func TestAReleaseRestoresTheCount(t *testing.T) {
+	withAgents(t, evenNodes[:2], func(c *cluster) {
+		c.run(deploy("batch", batch(4)))
+		c.run(deployWith(makingRoom, "shop", app("api", "", 1, reserves(15), important)))
+		c.agents.with(func(s *agentScript) { s.isWorker = true })
+		c.wantStops(0, func() {
+			c.succeed(action(func(ctx context.Context, co *coordinator.Coordinator) error {
+				_, err := co.Release(ctx, "")
+				return err
+			}))
+		})
+		wantEqual(c, "the record", c.service("batch_encode").Spec.Labels["swarmplace.yielded"], "")
+		c.dockerRemove("shop_api")
+		c.awaitRunning("batch_encode", 4)
+	})
+}

@@ -32,6 +32,9 @@ func Evacuate(ctx context.Context, snapshot Snapshot, node string, request MoveR
 		plan.Services[i].Refused, plan.Services[i].Unplaced = true, m.board.Services[i].On(n)
 	}
 	plan.Warnings = append(plan.Warnings, m.arrivalWarnings()...)
+	if !plan.Fits() {
+		plan.Warnings = append(plan.Warnings, m.whyNoRoom(m)...)
+	}
 	return plan, ctx.Err()
 }
 
@@ -46,20 +49,49 @@ func (m *mover) drain(n int) {
 		return
 	}
 	m.undoTo(0)
-	a := aim{cause: CauseDrain, mustFit: true}
-	if m.request.MakeRoom {
-		a.maxMoves, a.mayBeNoticed, a.mayYield = math.MaxInt, true, true
-	}
+	var all []homeless
 	var leaving []*occupant
 	for _, o := range m.on[n] {
 		if groups := m.groups(o); m.wouldLeave(o) && !slices.Contains(leaving, o) {
 			group := groups[len(groups)-1]
-			a.homeless, leaving = append(a.homeless, homeless{group: group}), append(leaving, group...)
+			all, leaving = append(all, homeless{group: group}), append(leaving, group...)
 		}
 	}
-	if m.sortHomeless(a.homeless); !m.seek(a) {
+	m.sortHomeless(all)
+	a := aim{cause: CauseDrain, homeless: all, mustFit: true}
+	if m.request.MakeRoom {
+		a.maxMoves, a.mayBeNoticed, a.mayYield = math.MaxInt, true, true
+	}
+	if !m.house(a) {
 		oneByOne()
 	}
+}
+
+// house meets a drain's aim. If that takes yields, it houses one priority after
+// another, so that nothing yields merely because a less important replica took the room.
+func (m *mover) house(a aim) bool {
+	all := a.homeless
+	importance := func(h homeless) int { return h.group[0].service.Importance() }
+	if !a.mayYield || importance(all[0]) == importance(all[len(all)-1]) {
+		return m.seek(a)
+	}
+	together := a
+	if together.keepsAll = true; m.seek(together) {
+		return true
+	}
+	for rest := all; len(rest) > 0; a.above = all[0].group[0].service {
+		end := slices.IndexFunc(rest, func(h homeless) bool { return importance(h) < importance(rest[0]) })
+		if end < 0 {
+			end = len(rest)
+		}
+		if a.homeless, rest = rest[:end], rest[end:]; !m.seek(a) {
+			m.undoTo(0)
+			m.undo(m.yielded...)
+			m.yielded, m.yields = nil, nil
+			return false
+		}
+	}
+	return true
 }
 
 // wouldLeave reports whether nothing but a lack of room could keep a replica on its node.

@@ -22,10 +22,14 @@ type mover struct {
 	// made runs parallel to steps.
 	made   []*occupant
 	yields []Yield
-	byLoad nodeOrder
-	effort effort
+	// yielded has the hops of those yields that had a node.
+	yielded []hop
+	byLoad  nodeOrder
+	effort  effort
 	// isGivenUp holds the services for which no swap was found.
 	isGivenUp map[*board.Service]bool
+	// inTheWay, if set, is about a pending task that has kept a search from making room.
+	inTheWay *Warning
 	// closed is a node that is being emptied, or [board.Nowhere].
 	closed int
 	// hasRules says that some service has a rule, or requires a level.
@@ -96,7 +100,7 @@ func moverOn(ctx context.Context, p *problem, request MoveRequest) (*mover, [][]
 	occupants, id := make([][]*occupant, len(p.entries)), 0
 	for i := range p.entries {
 		isSettled := p.isSettled(i)
-		canYield := isSettled && p.entries[i].running.canYield() && p.entries[i].service().Spare() > 0
+		canYield := isSettled && p.entries[i].running.canYield() && p.entries[i].service().Spare() > p.entries[i].running.waiting()
 		for number, n := range p.board.Services[i].At {
 			o := m.newOccupant(i, number, isSettled)
 			o.id, id, occupants[i] = id, id+1, append(occupants[i], o)
@@ -141,6 +145,9 @@ func (m *mover) newOccupant(i, number int, isSettled bool) *occupant {
 	f := m.footprint(&e.before.demand, replica)
 	o.takes, o.outlook = m.surelyTakes(&f, replica), outlookOf(e.running, &f.expected)
 	o.obstacle = cmp.Or(e.running.obstacle(), o.service.obstacle())
+	if m.request.MakeRoom && e.running.waiting() > 0 {
+		o.obstacle = cmp.Or(o.obstacle, ObstacleUpdating)
+	}
 	o.gap = len(e.running.Running) == 1 && !e.running.StartFirst || e.running.UsesSlot && !m.plain || e.network != ""
 	for r := range Resource(resourceCount) {
 		o.needs[r] = float64(max(f.expected.Get(r), e.demand.fact(r)))

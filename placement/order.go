@@ -56,11 +56,40 @@ func (x *search) bestNodeFor(h hop) int {
 	return h.to
 }
 
-// order returns the hops of running replicas in an order in which each can be made, the yields
-// first, or nil if it finds none. Where it can, a node passes a replica on before it takes one.
-// peak is that of [sequence].
-func (x *search) order(found []hop) (hops []hop, peak float64) {
-	yields, moves := []hop{}, []hop{}
+// ordered is a sequence as it is carried out.
+type ordered struct {
+	// waiting holds the yields of replicas that have no node. hops starts with the other yields.
+	waiting []Yield
+	hops    []hop
+	// peak is that of [sequence].
+	peak float64
+}
+
+// order puts the hops of running replicas in an order in which each can be made, or returns nil if it finds none.
+func (x *search) order(found []hop) *ordered {
+	var o ordered
+	if o.hops, o.peak = x.orderHops(found); o.hops == nil {
+		return nil
+	}
+	if !x.mayYield || len(x.pending) == 0 {
+		return &o
+	}
+	var needed []int
+	for _, h := range found {
+		if h.to != board.Nowhere {
+			needed = append(needed, h.to)
+		}
+	}
+	var ok bool
+	if o.waiting, ok = x.pendingYields(o.hops, needed, cmp.Or(x.above, x.homeless[0].group[0].service)); !ok {
+		return nil
+	}
+	return &o
+}
+
+// orderHops has a node pass a replica on before it takes one, where it can.
+func (x *search) orderHops(found []hop) (hops []hop, peak float64) {
+	var yields, moves []hop
 	for _, h := range found {
 		group := h.group
 		h.group = nil
@@ -88,7 +117,7 @@ func (x *search) order(found []hop) (hops []hop, peak float64) {
 		x.now.apply(h)
 	}
 	x.now.undo(moves...)
-	return append(yields, moves...), peak
+	return append(append([]hop{}, yields...), moves...), peak
 }
 
 // arrange reorders hops so that they can be made one after another, and reports whether it could within so many turns.
@@ -141,11 +170,18 @@ func (x *search) canMakeNow(h hop) (excess float64, ok bool) {
 	return excess, x.now.try(&c) && c.effect.Rules <= 0
 }
 
-// make adds hops to the plan.
-func (m *mover) make(hops []hop, a *aim) {
-	for _, h := range hops {
+// make adds a sequence to the plan.
+func (m *mover) make(o *ordered, a *aim) {
+	earlier := m.yields
+	for _, yield := range o.waiting {
+		if !slices.ContainsFunc(earlier, func(other Yield) bool { return other.Service == yield.Service && other.Node == "" }) {
+			m.yields = append(m.yields, yield)
+		}
+	}
+	for _, h := range o.hops {
 		if h.to == board.Nowhere {
 			m.apply(h)
+			m.yielded = append(m.yielded, h)
 			m.yields = append(m.yields, Yield{Service: h.group[0].service.Name, Node: m.nodes[h.from].Name, For: h.helps.Name})
 			continue
 		}

@@ -53,11 +53,24 @@ func (s *Service) Importance() int {
 	return *s.Priority
 }
 
-// canYield reports whether a replica of a running service can be taken from the node that a plan names.
-// Where replicas differ, by their data or their slot, Swarm chooses which goes.
+// waiting counts the replicas of a running service that have no node.
+func (s *Service) waiting() int {
+	if s.Mode != Replicated || s.OneShot {
+		return 0
+	}
+	return max(0, s.Replicas-s.Finished-len(s.Running))
+}
+
+// canGiveUp reports whether a running service can do without so many replicas.
+func (s *Service) canGiveUp(replicas int) bool {
+	return s.Spare() >= replicas && (!s.Updating || s.Pending) && !s.OneShot && s.Finished == 0 && len(s.Running) <= s.Replicas
+}
+
+// canYield reports whether a replica of a running service can be taken from the node that a plan names. Swarm
+// removes those that wait for a node first. Where replicas differ, by their data or their slot, it chooses which goes.
 func (s *Service) canYield() bool {
 	areAlike := !s.KeepsData() && !s.UsesSlot
-	return s.Spare() > 0 && !s.Updating && !s.OneShot && len(s.Running) == s.Replicas && (areAlike || soleNode(s) != "")
+	return s.canGiveUp(s.waiting()+1) && (areAlike || soleNode(s) != "")
 }
 
 // rankYielders numbers the priorities of the services that can yield, from 1 for the lowest.

@@ -182,6 +182,8 @@ const (
 	WarnUnrelieved WarningKind = "unrelieved"
 	// WarnCutShort: the search for moves used up its budget, and the plan is its best so far.
 	WarnCutShort WarningKind = "cut-short"
+	// WarnPendingTask: room cannot be made on a node, since Swarm would give it to another service's pending task.
+	WarnPendingTask WarningKind = "pending-task"
 	// WarnPassedOver: a rebalance moves nothing from or to a node, since it has no fresh sample.
 	WarnPassedOver WarningKind = "passed-over"
 	// WarnStaleNode: the plan adds to a node that has no fresh sample, while others have one.
@@ -238,7 +240,9 @@ func (w Warning) String() string {
 	case WarnTakesTurns:
 		return "there is not room for all the tasks of " + w.Service + " at once, so they take turns: Swarm starts one when another ends"
 	case WarnCutShort:
-		return "the search used up its budget, and these are its best moves so far; run it again after them, or give it a longer --budget"
+		return "the search for moves used up its budget, and this is its best so far; a longer --budget searches further"
+	case WarnPendingTask:
+		return fmt.Sprintf("no room can be made on %s, since Swarm would give it to a pending task of %s; scale that down, or let it yield", w.Node, w.Service)
 	case WarnPassedOver:
 		return w.Node + " has no fresh sample, so nothing moves from or to it"
 	case WarnStaleNode:

@@ -15,26 +15,28 @@ type Room struct {
 	MovePlan
 	// Then is the request's plan on the cluster that this leaves.
 	Then Plan
+	// Found is false if there is no way. There is then nothing else, but perhaps Warnings that say why.
+	Found bool
 }
 
 // MakeRoom finds the least disruption that lets a request fit. Running replicas move if that is
 // enough. Otherwise services of lower priority also give up replicas, the least important first.
-// It returns nil if it finds no way. Of bounds it reads Seamless and Allow.
-func MakeRoom(ctx context.Context, snapshot Snapshot, request Request, bounds MoveRequest, options Options) (*Room, error) {
-	bounds = MoveRequest{Seamless: bounds.Seamless, Allow: bounds.Allow}
+// Of bounds it reads Seamless and Allow.
+func MakeRoom(ctx context.Context, snapshot Snapshot, request Request, bounds MoveRequest, options Options) (Room, error) {
+	bounds = MoveRequest{MakeRoom: true, Seamless: bounds.Seamless, Allow: bounds.Allow}
 	before, err := newProblem(snapshot, Request{}, options)
 	if err != nil {
-		return nil, err
+		return Room{}, err
 	}
 	// Where the new replicas go is settled afterwards, so this need not spend the caller's budget.
 	quick := options
 	quick.Budget = nil
 	p, err := newProblem(snapshot, request, quick)
 	if err != nil {
-		return nil, err
+		return Room{}, err
 	}
 	if err := p.solveByPriority(ctx); err != nil {
-		return nil, err
+		return Room{}, err
 	}
 	p.planSurges()
 	wanted := p.openSeats()
@@ -48,16 +50,29 @@ func MakeRoom(ctx context.Context, snapshot Snapshot, request Request, bounds Mo
 		return running[i][o.number]
 	}
 	if len(a.homeless) == 0 || !m.seekFor(a, now, counterpart) {
-		return nil, ctx.Err()
+		var none Room
+		none.Warnings = m.whyNoRoom(now)
+		return none, ctx.Err()
 	}
-	room := &Room{MovePlan: now.result()}
+	room := Room{MovePlan: now.result(), Found: true}
 	room.Services = slices.DeleteFunc(room.Services, func(s ServicePlan) bool { return s.Action == None })
 	room.Warnings, room.EmptyNodes = now.arrivalWarnings(), nil
 	snapshot, request = now.leaves(snapshot, request)
 	if room.Then, err = Place(ctx, snapshot, request, options); err != nil || !room.Then.Fits() {
-		return nil, err
+		return Room{}, err
 	}
 	return room, nil
+}
+
+// whyNoRoom says what has kept the search from an answer, other than a lack of room. now is the mover that it ordered its moves on.
+func (m *mover) whyNoRoom(now *mover) (warnings []Warning) {
+	if now.inTheWay != nil {
+		warnings = append(warnings, *now.inTheWay)
+	}
+	if m.effort.isCutShort {
+		warnings = append(warnings, Warning{Kind: WarnCutShort})
+	}
+	return warnings
 }
 
 // solveByPriority leaves the least important replicas without a node, so that nothing yields for one that does not outrank it.
@@ -76,116 +91,6 @@ func (p *problem) solveByPriority(ctx context.Context) error {
 		services = services[end:]
 	}
 	return nil
-}
-
-// seat is a place on the board that has no node yet, and may be for one node only.
-type seat struct {
-	service, number int
-	to              []int32
-}
-
-// openSeats lists what the request lacks. It adds a seat for each task that needs room but has no choice of node,
-// and for the extra task of a start-first update.
-func (p *problem) openSeats() (open []seat) {
-	for i := range p.entries {
-		e, s := &p.entries[i], &p.board.Services[i]
-		if !p.refused(i) {
-			continue
-		}
-		lacking := len(s.At) - s.Seated() - s.Excused
-		for number, n := range s.At {
-			if n == board.Nowhere && lacking > 0 {
-				open, lacking = append(open, seat{service: i, number: number}), lacking-1
-			}
-		}
-		var nodes [][]int32
-		switch {
-		case e.wanted.Mode.IsGlobal() && e.stranded > 0:
-			for _, n := range s.Eligible.Nodes() {
-				if s.On(int(n)) == 0 {
-					nodes = append(nodes, []int32{n})
-				}
-			}
-		case e.stranded > 0:
-			for _, n := range e.vacated {
-				nodes = append(nodes, []int32{int32(n)})
-			}
-		case e.stalls && e.wanted.mayMove():
-			nodes = append(nodes, nil)
-		case e.stalls:
-			for _, n := range slices.Compact(slices.Sorted(slices.Values(s.At[:s.Pinned]))) {
-				nodes = append(nodes, []int32{n})
-			}
-		}
-		for _, to := range nodes {
-			open = append(open, seat{i, len(s.At), to})
-			s.At = append(slices.Clip(s.At), board.Nowhere)
-		}
-	}
-	return open
-}
-
-// homelessOf groups the open seats with the new replicas that must be beside them, the most important and then the largest first.
-func (m *mover) homelessOf(open []seat, occupants [][]*occupant) (all []homeless) {
-	isTaken := map[*occupant]bool{}
-	for _, one := range open {
-		first := occupants[one.service][one.number]
-		if isTaken[first] {
-			continue
-		}
-		group := []*occupant{first}
-		isTaken[first] = true
-		for i := 0; i < len(group) && one.to == nil; i++ {
-			for _, o := range m.companions(group[i], group, occupants) {
-				if !isTaken[o] {
-					group, isTaken[o] = append(group, o), true
-				}
-			}
-		}
-		for _, o := range group {
-			if o.node() != board.Nowhere {
-				m.shift(o, board.Nowhere)
-				o.moved = false
-			}
-		}
-		all = append(all, homeless{group, one.to})
-	}
-	m.sortHomeless(all)
-	return all
-}
-
-// companions returns the new replicas that a rule may put on the node of o, and whose service the group lacks.
-func (m *mover) companions(o *occupant, group []*occupant, occupants [][]*occupant) (found []*occupant) {
-	rules := o.seat.Rules
-	if rules == nil {
-		return nil
-	}
-	isNew := func(other *occupant) bool { return other.isNew }
-	if rules.OneNode {
-		found = slices.DeleteFunc(slices.Clone(occupants[o.seat.Index]), func(other *occupant) bool { return !other.isNew })
-	}
-	for _, i := range slices.Concat(rules.With, rules.Dependants) {
-		isThere := slices.ContainsFunc(group, func(other *occupant) bool { return other.seat.Index == i })
-		// A service of one replica draws all that depend on it. Of any other, a replica without a node will do.
-		k := slices.IndexFunc(occupants[i], func(other *occupant) bool {
-			return other.isNew && (other.node() == board.Nowhere || len(occupants[i]) == 1)
-		})
-		switch {
-		case len(o.seat.At) == 1 && slices.Contains(rules.Dependants, i):
-			found = append(found, slices.DeleteFunc(slices.Clone(occupants[i]), func(other *occupant) bool { return !isNew(other) })...)
-		case k >= 0 && !isThere:
-			found = append(found, occupants[i][k])
-		}
-	}
-	return found
-}
-
-func (m *mover) sortHomeless(all []homeless) {
-	choices := func(h homeless) int { return cmp.Or(len(h.to), len(h.group[0].seat.Eligible.Nodes())) }
-	size := func(h homeless) float64 { return m.board.LargestShare(new(burdenOf(h.group, 1).now)) }
-	slices.SortStableFunc(all, func(a, b homeless) int {
-		return cmp.Or(cmp.Compare(b.group[0].service.Importance(), a.group[0].service.Importance()), choices(a)-choices(b), cmp.Compare(size(b), size(a)))
-	})
 }
 
 // leaves returns the cluster and the request as they are once the plan has been carried out.
@@ -216,7 +121,12 @@ func (m *mover) leaves(snapshot Snapshot, request Request) (Snapshot, Request) {
 			}
 			service.Running = append(service.Running, replica)
 		}
-		given := len(m.entries[i].running.Running) - len(service.Running)
+		given := 0
+		for _, yield := range m.yields {
+			if yield.Service == service.Name {
+				given++
+			}
+		}
 		if k := slices.IndexFunc(request.Services, func(s Service) bool { return given > 0 && s.Name == service.Name }); k >= 0 {
 			request.Services[k].Replicas -= given
 		}

@@ -1,11 +1,13 @@
 package placement_test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -38,6 +40,12 @@ func yielding(priority, fewest int, service placement.Service) placement.Service
 
 func unmovable(service placement.Service) placement.Service {
 	service.Movable = placement.NeverMove
+	return service
+}
+
+// waitingFor gives a service so many more replicas, which have no node.
+func waitingFor(replicas int, service placement.Service) placement.Service {
+	service.Replicas, service.Updating, service.Pending = service.Replicas+replicas, true, true
 	return service
 }
 
@@ -115,6 +123,19 @@ func TestMakeRoom(t *testing.T) {
 		"a less important service does not ride along": {
 			full(yielding(5, 0, holding("x", 6, "a"))), []service{needing("high", 4, 1, 9), needing("low", 4, 1, 1)}, refused,
 		},
+		"a replica that waits goes first": {
+			full(yielding(-1, 0, waitingFor(1, holding("x", 5, "a", "a")))), one(needing("new", 5, 1, 0)), "x  for new, x a for new",
+		},
+		"so does another service's, which would take the room": {
+			full(yielding(1, 0, holding("x", 5, "a", "a")), yielding(2, 0, waitingFor(1, holding("y", 3)))), one(needing("new", 5, 1, 9)), "y  for new, x a for new",
+		},
+		"but not one that is too large for it": {
+			full(yielding(1, 0, holding("x", 5, "a", "a")), yielding(2, 0, waitingFor(1, holding("y", 6)))), one(needing("new", 5, 1, 9)), "x a for new",
+		},
+		"nothing yields for a pending task to take the room": {
+			full(yielding(1, 0, holding("x", 5, "a", "a")), waitingFor(1, holding("y", 3))), one(needing("new", 5, 1, 9)),
+			refused + "[no room can be made on a, since Swarm would give it to a pending task of y; scale that down, or let it yield]",
+		},
 		"Swarm would choose which copy of the data goes": {
 			hosting(ab, yielding(-1, 0, edited(holding("x", 8, "a", "b"), func(s *service) { s.LocalData = true }))), one(needing("new", 5, 1, 0)), refused,
 		},
@@ -124,8 +145,8 @@ func TestMakeRoom(t *testing.T) {
 			t.Fatalf("%s: it fits as it is: %v", name, err)
 		}
 		room, err := placement.MakeRoom(t.Context(), test.snapshot, request, placement.MoveRequest{}, placement.Options{})
-		got := refused
-		if room != nil && room.Then.Fits() {
+		got := strings.TrimSuffix(fmt.Sprint(refused, room.Warnings), "[]")
+		if room.Found && room.Then.Fits() {
 			got = stepsOf(room.MovePlan)
 		}
 		if err != nil || got != test.want {
@@ -146,6 +167,14 @@ func TestADrainSearches(t *testing.T) {
 	}{
 		"the emptiest node is not the right one": {
 			hosting(abc, holding("x", 4, "a"), holding("y", 3, "a", "a"), filled(4, "b"), filled(6, "c")), false, "y a>b drain, x a>c drain, y a>b drain",
+		},
+		"the least important yields, though it is on the node itself": {
+			hosting(abc, yielding(9, 1, holding("high", 5, "a")), yielding(1, 0, holding("low", 5, "a")), filled(5, "b"), yielding(5, 0, holding("x", 6, "c"))),
+			true, "low a for high, high a>b drain",
+		},
+		"and nothing yields for its sake": {
+			hosting(abc, yielding(9, 1, holding("high", 5, "a")), yielding(1, 1, holding("low", 5, "a")), filled(5, "b"), yielding(5, 0, holding("x", 6, "c"))),
+			true, "high a>b drain stuck",
 		},
 		"others stay":       {chain, false, " stuck"},
 		"unless it is said": {chain, true, "y b>c room, x a>b drain"},
@@ -242,10 +271,10 @@ func TestMakeRoomFindsTheLeastDisruption(t *testing.T) {
 			continue
 		}
 		room, err := placement.MakeRoom(t.Context(), snapshot, placement.Request{Services: []placement.Service{wanted}}, placement.MoveRequest{}, placement.Options{})
-		if err != nil || (room == nil) != (want == nil) {
+		if err != nil || room.Found != (want != nil) {
 			t.Fatalf("seed %d: got %v, %v; want %v", seed, room, err, want)
 		}
-		if room == nil {
+		if !room.Found {
 			kinds["none"]++
 			continue
 		}
@@ -269,5 +298,23 @@ func TestMakeRoomFindsTheLeastDisruption(t *testing.T) {
 	}
 	if len(kinds) < 5 {
 		t.Errorf("the cases are not of every kind: %v", kinds)
+	}
+}
+
+// A chain could pass the same debt round such a cluster for as long as it has replicas.
+func TestAFullClusterOfEqualReplicasIsRefused(t *testing.T) {
+	var names []string
+	var services []placement.Service
+	for n := range 200 {
+		names = append(names, fmt.Sprint("n", n))
+		for i := range 3 {
+			services = append(services, holding(fmt.Sprint("s", n, "-", i), 3, names[n]))
+		}
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	request := placement.Request{Services: []placement.Service{needing("new", 3, 1, 0)}}
+	if room, err := placement.MakeRoom(ctx, hosting(tenGiB(names...), services...), request, placement.MoveRequest{}, placement.Options{}); err != nil || room.Found {
+		t.Errorf("got %s, %v", stepsOf(room.MovePlan), err)
 	}
 }

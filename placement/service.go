@@ -56,6 +56,8 @@ type Service struct {
 	// OneShot says that a task which is stopped does not come back, and Updating
 	// that a rollout is under way or paused. Either keeps a rebalance away.
 	OneShot, Updating bool
+	// Pending says that Updating is set only because a task waits for a node.
+	Pending bool
 	// UsesSlot says that replicas differ by their slot number, through {{.Task.Slot}}.
 	UsesSlot bool
 	// NoWait says that a deploy does not wait for it to run. The planner does not read it.

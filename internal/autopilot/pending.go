@@ -50,27 +50,17 @@ func givesWay(service, to *placement.Service) bool {
 // roomFor plans for so many of a service's waiting replicas, as for a scale-up.
 func (l *look) roomFor(ctx context.Context, service *placement.Service, count int) (*placement.MovePlan, error) {
 	snapshot, request := asScaleUp(l.snapshot, service, count)
-	// Swarm would give the room to whichever task waits for it, so the less important ones go first.
-	var first []placement.Yield
+	// A pending task that cannot yield may take the room first. That is no reason to leave this one out, so the next look makes more.
 	for i := range snapshot.Services {
-		other := &snapshot.Services[i]
-		if given := min(waiting(other), other.Spare()); given > 0 && givesWay(other, service) {
-			first = append(first, slices.Repeat([]placement.Yield{{Service: other.Name, For: service.Name}}, given)...)
-			other.Replicas -= given
-			other.Updating = waiting(other) > 0
+		if other := &snapshot.Services[i]; waiting(other) > 0 && (!givesWay(other, service) || other.Spare() < waiting(other)) {
+			other.Replicas, other.Updating, other.Pending = other.Replicas-waiting(other), true, false
 		}
 	}
 	bounds := placement.MoveRequest{Seamless: true, Allow: func(move placement.Move, cause placement.Cause) bool { return l.limits.whyNever(move, cause) == "" }}
 	room, err := placement.MakeRoom(ctx, snapshot, request, bounds, l.Policy.Options)
-	if room == nil || len(room.Steps)+len(room.Yields) == 0 {
+	if len(room.Steps)+len(room.Yields) == 0 {
 		return nil, err
 	}
-	for _, yield := range first {
-		if !slices.ContainsFunc(room.Services, func(s placement.ServicePlan) bool { return s.Name == yield.Service }) {
-			room.Services = append(room.Services, placement.ServicePlan{Name: yield.Service, Action: placement.GiveWay})
-		}
-	}
-	room.Yields = append(first, room.Yields...)
 	return &room.MovePlan, nil
 }
 

@@ -115,7 +115,7 @@ func everyField() placement.Snapshot {
 				Plugins: plugins, Volumes: []string{"data"}, Require: map[string]int{"speed": 2}, Strategy: "cmr",
 				Stack: "shop", Binds: []string{"/srv"}, LocalData: true, Data: placement.DataShared, Movable: placement.NeverMove, StartFirst: true,
 				SlotVolumes: []string{"v-{{.Task.Slot}}"}, DataPaths: []string{"/srv"}, Collides: true, NoWait: true,
-				Priority: new(-5), MinReplicas: new(0), Yielded: &placement.Yielded{Replicas: 6, Of: 7, For: []string{"db"}},
+				Pending: true, Priority: new(-5), MinReplicas: new(0), Yielded: &placement.Yielded{Replicas: 6, Of: 7, For: []string{"db"}},
 				PluginVolumes: []string{"ebs"}, PooledNetworks: []string{"back"},
 				LocalNetworks: []string{"back"}, Independent: true, OneShot: true, UsesSlot: true, Updating: true, History: &placement.History{Mean: use, Deviation: placement.Resources{MemoryBytes: 3}, Peak: use, Borrowed: true},
 				With: []placement.Peer{{Service: "logs"}}, Apart: []placement.Peer{{Service: "idle", Soft: true}}, Prefer: []string{"node.role == worker"},

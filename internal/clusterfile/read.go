@@ -196,7 +196,7 @@ func (c *cluster) readService(v value) {
 	fields := v.record("name", "stack", "image", "image_size", "mode", "replicas", "finished", "running", "starting", "slots",
 		"used", "starting_used", "reserved", "generic", "limits", "constraints", "spread", "max_per_node", "platforms",
 		"host_ports", "plugins", "volumes", "slot_volumes", "binds", "data_paths", "local_data", "collides",
-		"start_first", "one_shot", "uses_slot", "updating", "history", "local_networks", "pooled_networks", "plugin_volumes", "labels")
+		"start_first", "one_shot", "uses_slot", "updating", "pending", "history", "local_networks", "pooled_networks", "plugin_volumes", "labels")
 	service := placement.Service{
 		Name:          fields.get("name").required().word(),
 		Stack:         fields.get("stack").word(),
@@ -220,6 +220,7 @@ func (c *cluster) readService(v value) {
 		LocalNetworks: fields.get("local_networks").words(),
 		OneShot:       fields.get("one_shot").boolean(),
 		UsesSlot:      fields.get("uses_slot").boolean(),
+		Pending:       fields.get("pending").boolean(),
 		Updating:      fields.get("updating").boolean(),
 		History:       fields.get("history").history(),
 	}

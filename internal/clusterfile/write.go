@@ -109,6 +109,7 @@ type serviceEntry struct {
 	OneShot       bool              `json:"one_shot,omitempty"     yaml:"one_shot,omitempty"`
 	UsesSlot      bool              `json:"uses_slot,omitempty"    yaml:"uses_slot,omitempty"`
 	Updating      bool              `json:"updating,omitempty"     yaml:"updating,omitempty"`
+	Pending       bool              `json:"pending,omitempty"      yaml:"pending,omitempty"`
 	History       *historyEntry     `json:"history,omitempty"      yaml:"history,omitempty"`
 	Labels        map[string]string `json:"labels,omitempty"       yaml:"labels,omitempty"`
 
@@ -239,7 +240,8 @@ func describeService(service *placement.Service, stale map[string]bool) serviceE
 		Binds: service.Binds, LocalData: service.LocalData, StartFirst: service.StartFirst,
 		SlotVolumes: service.SlotVolumes, DataPaths: service.DataPaths, Collides: service.Collides,
 		PluginVolumes: service.PluginVolumes, PooledNetworks: service.PooledNetworks,
-		LocalNetworks: service.LocalNetworks, OneShot: service.OneShot, UsesSlot: service.UsesSlot, Updating: service.Updating, History: describeHistory(service.History),
+		LocalNetworks: service.LocalNetworks, OneShot: service.OneShot, UsesSlot: service.UsesSlot, Updating: service.Updating,
+		Pending: service.Pending, History: describeHistory(service.History),
 	}
 	if !service.Mode.IsGlobal() {
 		entry.Replicas = &service.Replicas

@@ -127,16 +127,16 @@ func (e *Executor) planDeploy(ctx context.Context, view backend.View, request ba
 	toPlace.Explain, toPlace.Diagnose, toPlace.Replan = options.Explain, true, options.Replan
 	d, started := &p.result, e.Now()
 	d.Plan, err = placement.Place(ctx, c.Cluster.Snapshot, toPlace, options.Placement)
-	var room *placement.Room
+	var room placement.Room
 	if err == nil && !d.Plan.Fits() {
 		room, err = e.findRoom(ctx, &c, request, toPlace, options)
 	}
 	switch {
 	case err != nil || ctx.Err() != nil:
 		return p, cmp.Or(context.Cause(ctx), badinput.Mark(err))
-	case room != nil && options.MakeRoom:
+	case room.Found && options.MakeRoom:
 		d.Plan, d.room = room.Then, &room.MovePlan
-	case room != nil:
+	case room.Found:
 		d.Room = &room.MovePlan
 	}
 	d.Elapsed, d.prepared = e.Now().Sub(started), &prepared{}

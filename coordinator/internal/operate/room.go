@@ -12,8 +12,8 @@ import (
 	"github.com/swarmplace/swarmplace/placement"
 )
 
-// findRoom returns what other services would have to do for a request that does not fit, or nil if nothing would help.
-func (e *Executor) findRoom(ctx context.Context, c *Comparison, request backend.Request, toPlace placement.Request, options Options) (*placement.Room, error) {
+// findRoom returns what other services would have to do for a request that does not fit.
+func (e *Executor) findRoom(ctx context.Context, c *Comparison, request backend.Request, toPlace placement.Request, options Options) (placement.Room, error) {
 	for _, warning := range e.AskForMoves(ctx, &c.Cluster, toPlace.Services) {
 		(*backend.Warnings)(&c.Cluster.Warnings).Warn(warning)
 	}
@@ -22,7 +22,13 @@ func (e *Executor) findRoom(ctx context.Context, c *Comparison, request backend.
 		return whyStays(&c.Cluster, move.Service, cause) == "" && (cause != placement.CauseYield || !isCounted)
 	}}
 	toPlace.Diagnose = false
-	return placement.MakeRoom(ctx, c.Cluster.Snapshot, toPlace, bounds, options.Placement)
+	room, err := placement.MakeRoom(ctx, c.Cluster.Snapshot, toPlace, bounds, options.Placement)
+	for _, warning := range room.Warnings {
+		if !room.Found {
+			c.Cluster.Warnings = append(c.Cluster.Warnings, warning.String())
+		}
+	}
+	return room, err
 }
 
 // withRoom returns a deploy's plan with what the other services do for it first.

@@ -180,6 +180,7 @@ func (l *Lock) addClaimed(inventory *backend.Inventory, claimed claimedService) 
 	}
 	model := &inventory.Services[i]
 	model.Reserved, model.Demand, model.HostPorts, model.Updating = wanted.Reserved, wanted.Demand, wanted.HostPorts, true
+	model.Pending = false
 	for _, node := range slices.Sorted(maps.Keys(claimed.Nodes)) {
 		if id := l.nodeIDs[node]; id != "" {
 			planned := backend.Task{Service: wanted.Name, Stack: wanted.Stack, Node: node, Image: wanted.Image, State: string(api.TaskStateNew)}

@@ -34,7 +34,9 @@ func (s *State) Inventory() backend.Inventory {
 		if !servicespec.RestartsAlways(&service.Spec) && !servicespec.IsJob(&service.Spec) {
 			model.Finished = min(len(tasks.Latest().Where(swarmrules.IsComplete)), max(0, model.Replicas-len(tasks.Latest().Live())))
 		}
-		model.Updating = swarmrules.IsUpdating(service) || tasks.Any(swarmrules.IsUnassigned) || s.stored(service) != service
+		isChanging := swarmrules.IsUpdating(service) || s.stored(service) != service
+		model.Pending = !isChanging && tasks.Any(swarmrules.IsUnassigned)
+		model.Updating = isChanging || model.Pending
 		inventory.Services = append(inventory.Services, model)
 		if len(s.hasOldLogin(service)) > 0 {
 			inventory.Barred[service.Spec.Name] = oldLoginBar

@@ -16,6 +16,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/steering"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/store"
+	"github.com/swarmplace/swarmplace/internal/labels"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/internal/swarmrules"
 )
@@ -141,7 +142,7 @@ func (l *Lock) Release(ctx context.Context, stack string) (unheld []backend.Pin,
 	kept := map[string]bool{}
 	for i := range l.services {
 		if service := &l.services[i]; isReleased(service.Spec.Name) {
-			if err := l.strip(ctx, service); err != nil {
+			if err := l.release(ctx, service); err != nil {
 				errs = append(errs, fmt.Errorf("%s is not released, and its stack's records stay: %w", service.Spec.Name, err))
 				kept[service.Spec.Name], kept[historyRecord(servicespec.Stack(service.Spec.Labels)).Name] = true, true
 			}
@@ -177,6 +178,22 @@ func (l *Lock) Release(ctx context.Context, stack string) (unheld []backend.Pin,
 		}
 	}
 	return unheld, errors.Join(errs...)
+}
+
+// release also gives a service its own count back, since nothing will return what it has yielded afterwards.
+func (l *Lock) release(ctx context.Context, service *api.Service) error {
+	if err := l.strip(ctx, service); err != nil || service.Spec.Labels[labels.Yielded] == "" {
+		return err
+	}
+	if swarmrules.IsUpdating(service) {
+		return errors.New("it has yielded replicas, and is being updated; finish that, or roll it back, and run this again")
+	}
+	l.backend.noticef("%s gets back what it has yielded; Swarm leaves a replica pending while there is no room", service.Spec.Name)
+	return l.backend.updateService(ctx, service.ID, func(current *api.Service, raw rawSpec) error {
+		spec := current.Spec
+		backend.Request{}.KeepYieldIn(&spec, nil)
+		return raw.setSteering(&spec)
+	})
 }
 
 func (l *Lock) strip(ctx context.Context, service *api.Service) error {
