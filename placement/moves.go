@@ -21,6 +21,8 @@ type MoveRequest struct {
 	MakeRoom bool
 	// Returned names nodes that have been away. A rebalance refills them, also by moves under the minimum gain.
 	Returned []string
+	// MayChain, if set, picks the overloaded nodes that a chain of moves may clear. They must also be the minimum gain over their ceiling.
+	MayChain func(node string) bool
 	// Allow, if set, can veto a move. A yield comes to it as a move to no node.
 	Allow func(Move, Cause) bool
 }

@@ -26,6 +26,12 @@ func (m *mover) relieveAll() {
 // since one node's moves can take the room that the next needs. waiting counts these and those to come.
 func (m *mover) clearTogether(nodes []int, waiting int) {
 	start, all := len(m.steps), m.hotAmong(nodes)
+	if mayChain := m.request.MayChain; mayChain != nil {
+		all = slices.DeleteFunc(all, func(hot hotNode) bool { return !m.isFarOver(hot) || !mayChain(m.nodes[hot.node].Name) })
+		nodes = slices.DeleteFunc(slices.Clone(nodes), func(n int) bool {
+			return !slices.ContainsFunc(all, func(hot hotNode) bool { return hot.node == n })
+		})
+	}
 	for i, n := range nodes {
 		m.clear(n, waiting-i)
 	}
@@ -45,9 +51,7 @@ func (m *mover) clear(n, others int) {
 	if len(a.hot) == 0 {
 		return
 	}
-	for _, r := range a.hot[0].resources {
-		a.mayBeNoticed = a.mayBeNoticed || m.excess(n, r) >= m.minGain()
-	}
+	a.mayBeNoticed = m.isFarOver(a.hot[0])
 	// One move at a time mostly does it, and often cannot be bettered.
 	m.relieve(n)
 	isOver := func(o *occupant) bool { return m.isOverloaded(o.node(), m.fullest(o.node(), relievable...)) }
@@ -101,6 +105,11 @@ func (m *mover) hotAmong(nodes []int) (found []hotNode) {
 
 func (m *mover) isHot(hot hotNode) bool {
 	return slices.ContainsFunc(hot.resources, func(r int) bool { return m.isOverloaded(hot.node, r) })
+}
+
+// isFarOver reports whether clearing a node gains enough to pay for more than a plain move.
+func (m *mover) isFarOver(hot hotNode) bool {
+	return slices.ContainsFunc(hot.resources, func(r int) bool { return m.excess(hot.node, r) >= m.minGain() })
 }
 
 func (m *mover) disruptionSince(start int) *objective.Disruption {

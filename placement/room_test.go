@@ -43,9 +43,9 @@ func unmovable(service placement.Service) placement.Service {
 	return service
 }
 
-// waitingFor gives a service so many more replicas, which have no node.
-func waitingFor(replicas int, service placement.Service) placement.Service {
-	service.Replicas, service.Updating, service.Pending = service.Replicas+replicas, true, true
+// waitingForOne gives a service one more replica, which has no node.
+func waitingForOne(service placement.Service) placement.Service {
+	service.Replicas, service.Updating, service.Pending = service.Replicas+1, true, true
 	return service
 }
 
@@ -124,16 +124,16 @@ func TestMakeRoom(t *testing.T) {
 			full(yielding(5, 0, holding("x", 6, "a"))), []service{needing("high", 4, 1, 9), needing("low", 4, 1, 1)}, refused,
 		},
 		"a replica that waits goes first": {
-			full(yielding(-1, 0, waitingFor(1, holding("x", 5, "a", "a")))), one(needing("new", 5, 1, 0)), "x  for new, x a for new",
+			full(yielding(-1, 0, waitingForOne(holding("x", 5, "a", "a")))), one(needing("new", 5, 1, 0)), "x  for new, x a for new",
 		},
 		"so does another service's, which would take the room": {
-			full(yielding(1, 0, holding("x", 5, "a", "a")), yielding(2, 0, waitingFor(1, holding("y", 3)))), one(needing("new", 5, 1, 9)), "y  for new, x a for new",
+			full(yielding(1, 0, holding("x", 5, "a", "a")), yielding(2, 0, waitingForOne(holding("y", 3)))), one(needing("new", 5, 1, 9)), "y  for new, x a for new",
 		},
 		"but not one that is too large for it": {
-			full(yielding(1, 0, holding("x", 5, "a", "a")), yielding(2, 0, waitingFor(1, holding("y", 6)))), one(needing("new", 5, 1, 9)), "x a for new",
+			full(yielding(1, 0, holding("x", 5, "a", "a")), yielding(2, 0, waitingForOne(holding("y", 6)))), one(needing("new", 5, 1, 9)), "x a for new",
 		},
 		"nothing yields for a pending task to take the room": {
-			full(yielding(1, 0, holding("x", 5, "a", "a")), waitingFor(1, holding("y", 3))), one(needing("new", 5, 1, 9)),
+			full(yielding(1, 0, holding("x", 5, "a", "a")), waitingForOne(holding("y", 3))), one(needing("new", 5, 1, 9)),
 			refused + "[no room can be made on a, since Swarm would give it to a pending task of y; scale that down, or let it yield]",
 		},
 		"Swarm would choose which copy of the data goes": {

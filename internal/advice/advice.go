@@ -68,12 +68,15 @@ func For(ctx context.Context, snapshot placement.Snapshot, options placement.Opt
 		for _, count := range planned.Nodes {
 			finding.Nodes = append(finding.Nodes, count.Node)
 		}
-		eligible, _ := placement.Eligible(nodes, service) // the planner has accepted the service
+		hasOneNode := func() bool {
+			eligible, _ := placement.Eligible(nodes, service) // the planner has accepted the service
+			return len(eligible) < 2
+		}
 		switch {
-		case service.Mode.IsGlobal() || held[service.Name] || len(eligible) < 2:
+		case service.Mode.IsGlobal() || held[service.Name] || !service.KeepsData() || hasOneNode():
 		case service.HasLocalData():
 			advice.Unpinned = append(advice.Unpinned, finding)
-		case service.KeepsData() && !service.AllLocal:
+		case !service.AllLocal:
 			advice.Unlabelled = append(advice.Unlabelled, finding)
 		}
 		if len(service.Running) > 1 && len(finding.Nodes) == 1 {

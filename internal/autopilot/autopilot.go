@@ -34,6 +34,8 @@ const (
 	noReturn = 24 * time.Hour
 	// A broken hard rule or a pending task is a fact and no reading, so it waits for a fraction of the time.
 	factPatienceDivisor = 5
+	// A chain restarts replicas that were no trouble, so it waits this many times as long as a single move, which outlasts most bursts.
+	chainPatienceFactor = 12
 )
 
 // Rebalancer remembers for how long each cause has lasted, and which nodes have been away.
@@ -50,9 +52,10 @@ type concern struct {
 	cause   placement.Cause
 }
 
-// These stand for a node that stays over its ceiling, and for a service with a task that has no node.
+// These stand for a node that stays over its ceiling, for the same since the last search for a chain, and for a service with a task that has no node.
 const (
 	unrelieved placement.Cause = "unrelieved"
+	unchained  placement.Cause = "unchained"
 	pending    placement.Cause = "pending"
 )
 
@@ -103,10 +106,14 @@ func (l *look) isDue(c concern) bool {
 	if !seen {
 		since = l.now
 	}
-	if l.lasting[c] = since; c.cause == placement.CauseRule || c.cause == pending {
-		return l.now.Sub(since) >= l.Policy.Sustain/factPatienceDivisor
+	l.lasting[c] = since
+	patience := l.Policy.Sustain
+	if c.cause == placement.CauseRule || c.cause == pending {
+		patience /= factPatienceDivisor
+	} else if c.cause == unchained {
+		patience *= chainPatienceFactor
 	}
-	return l.now.Sub(since) >= l.Policy.Sustain
+	return l.now.Sub(since) >= patience
 }
 
 // hold says why so many moves cannot be made now, if they cannot.
@@ -122,6 +129,7 @@ func (l *look) hold(moves int) string {
 
 func (l *look) rebalance(ctx context.Context, returned []string) (verdict Verdict, err error) {
 	request := placement.MoveRequest{MinGainPercent: l.Policy.MinGainPercent, HysteresisPercent: hysteresisPercent, Returned: returned}
+	request.MayChain = func(string) bool { return false }
 	plan, err := placement.Rebalance(ctx, l.snapshot, request, l.Policy.Options)
 	if err != nil {
 		return verdict, err
@@ -149,10 +157,15 @@ func (l *look) rebalance(ctx context.Context, returned []string) (verdict Verdic
 			verdict.Unrelieved = append(verdict.Unrelieved, warning)
 		}
 	}
+	chained := l.dueForChains(verdict.Unrelieved)
+	for _, node := range chained {
+		due[concern{node, placement.CauseOverload}] = true
+	}
 	if len(due) == 0 {
 		return verdict, nil
 	}
 
+	request.MayChain = func(node string) bool { return slices.Contains(chained, node) }
 	if request.MaxMoves, verdict.Hold = l.Policy.MovesPerHour-l.limits.spent, l.hold(1); verdict.Hold != "" {
 		request.MaxMoves = l.Policy.MovesPerHour
 	}
@@ -162,9 +175,23 @@ func (l *look) rebalance(ctx context.Context, returned []string) (verdict Verdic
 	}
 	verdict.MovePlan, err = placement.Rebalance(ctx, l.snapshot, request, l.Policy.Options)
 	if len(verdict.Steps) == 0 {
+		// The wait starts again, so that a full cluster does not cost a search at every look.
+		for _, node := range chained {
+			l.lasting[concern{node, unchained}] = l.now
+		}
 		verdict.Held = append(verdict.Held, l.overBudget(plan.Steps, due, request.MaxMoves)...)
 	}
 	return verdict, err
+}
+
+// dueForChains picks the nodes that single moves have failed for so long that a chain is worth a search.
+func (l *look) dueForChains(stuck []placement.Warning) (nodes []string) {
+	for _, warning := range stuck {
+		if l.isDue(concern{warning.Node, unchained}) {
+			nodes = append(nodes, warning.Node)
+		}
+	}
+	return nodes
 }
 
 // overBudget describes the due moves that help only together, and are more than may be made.

@@ -70,6 +70,31 @@ func TestDecide(t *testing.T) {
 	}
 }
 
+func TestAChainWaitsForALastingOverload(t *testing.T) {
+	snapshot := placement.Snapshot{}
+	// Only a swap brings a under its ceiling.
+	for node, percents := range map[string][]int64{"a": {94, 30}, "b": {58, 14}} {
+		size, used := placement.Resources{NanoCPUs: 100e9, MemoryBytes: 1 << 40}, placement.Resources{NanoCPUs: percents[0] * 1e9}
+		snapshot.Nodes = append(snapshot.Nodes, placement.Node{Name: node, Capacity: size, Used: used})
+		replica := placement.Replica{Node: node, Used: placement.Resources{NanoCPUs: percents[1] * 1e9}}
+		snapshot.Services = append(snapshot.Services, placement.Service{Name: "on-" + node, Replicas: 1, StartFirst: true, Running: []placement.Replica{replica}})
+	}
+	rebalancer := Rebalancer{Policy: DefaultPolicy()}
+	for waited := time.Duration(0); waited <= 3*time.Hour; waited += 5 * time.Minute {
+		verdict, err := rebalancer.Decide(t.Context(), noon.Add(waited), snapshot, nil, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if verdict.IsDue() {
+			if len(verdict.Steps) != 2 || waited != 130*time.Minute {
+				t.Errorf("after %s: %+v", waited, verdict.Steps)
+			}
+			return
+		}
+	}
+	t.Error("no chain was made")
+}
+
 func TestTalkDoesNotPushMovesOutOfTheLog(t *testing.T) {
 	log := Append(nil, Decision{Outcome: Moved})
 	for range 2 * maxDecisions {
