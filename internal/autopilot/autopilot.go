@@ -108,9 +108,10 @@ func (l *look) isDue(c concern) bool {
 	}
 	l.lasting[c] = since
 	patience := l.Policy.Sustain
-	if c.cause == placement.CauseRule || c.cause == pending {
+	switch c.cause {
+	case placement.CauseRule, pending:
 		patience /= factPatienceDivisor
-	} else if c.cause == unchained {
+	case unchained:
 		patience *= chainPatienceFactor
 	}
 	return l.now.Sub(since) >= patience
