@@ -14,6 +14,7 @@ import (
 
 	"github.com/moby/moby/client"
 
+	"github.com/swarmplace/swarmplace/agent/internal/copier"
 	"github.com/swarmplace/swarmplace/agent/internal/runner"
 	"github.com/swarmplace/swarmplace/internal/agentlink"
 	"github.com/swarmplace/swarmplace/internal/engineapi"
@@ -29,8 +30,10 @@ type Agent struct {
 	credentials *credentials
 	pins        *pins
 	runner      *runner.Runner
-	loads       loads
-	started     atomic.Bool
+	// copier is nil if the configured engine is only a part of a Docker client.
+	copier  *copier.Copier
+	loads   loads
+	started atomic.Bool
 
 	swarm      latest[swarmView]
 	containers latest[containerList]
@@ -70,6 +73,9 @@ func New(config Config) (*Agent, error) {
 		return nil, err
 	}
 	a := &Agent{config: config, log: config.Logger, remote: make(chan net.Conn), askSwarm: newSignal(), askInventory: newSignal(), sampleNow: newSignal()}
+	if docker, isWhole := config.Engine.(client.APIClient); isWhole {
+		a.copier = copier.New(docker)
+	}
 	if a.credentials, err = newCredentials(own, shared); err != nil {
 		return nil, err
 	}
@@ -98,6 +104,9 @@ func (a *Agent) Run(ctx context.Context) error {
 		cancel()
 		children.Wait()
 		a.swarm.set(swarmView{})
+		if a.copier != nil {
+			a.copier.Close()
+		}
 		if docker, isWrapped := a.config.Engine.(*engineapi.Client); isWrapped {
 			docker.Release()
 		}
@@ -166,7 +175,7 @@ func (a *Agent) serve(ctx context.Context, self identity) error {
 func (a *Agent) Link() agentlink.Link {
 	return agentlink.Link{
 		Load: a.clusterLoad, Sample: a.sample, Members: a.members, IsManager: a.isManager, IsLeader: a.isLeader,
-		Send: a.send, Fleet: a.fleet, Listen: a.listenForRemote,
+		Send: a.send, Copy: a.copy, Fleet: a.fleet, Listen: a.listenForRemote,
 	}
 }
 

@@ -38,6 +38,7 @@ const (
 )
 
 // Engine is the part of a Docker client that an agent uses. On a Swarm it only reads, and pulls images.
+// To copy volumes it must be a whole [client.APIClient].
 type Engine interface {
 	client.ContainerAPIClient
 	client.NetworkAPIClient

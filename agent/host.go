@@ -15,6 +15,7 @@ import (
 	"github.com/moby/moby/client"
 	"github.com/moby/sys/mountinfo"
 
+	"github.com/swarmplace/swarmplace/agent/internal/copier"
 	"github.com/swarmplace/swarmplace/internal/wire"
 )
 
@@ -65,9 +66,9 @@ const measureLimit = 5 * time.Second
 
 // measureVolumes returns the size and the last change of those of the named volumes that exist.
 func (a *Agent) measureVolumes(ctx context.Context, names []string) (map[string]wire.VolumeSize, error) {
-	ctx, cancel := context.WithTimeout(ctx, measureLimit)
+	measuring, cancel := context.WithTimeout(ctx, measureLimit)
 	defer cancel()
-	listed, err := a.config.Engine.VolumeList(ctx, client.VolumeListOptions{Filters: client.Filters{}.Add("name", names...)})
+	listed, err := a.config.Engine.VolumeList(measuring, client.VolumeListOptions{Filters: client.Filters{}.Add("name", names...)})
 	sizes := map[string]wire.VolumeSize{}
 	for _, volume := range listed.Items {
 		if !slices.Contains(names, volume.Name) {
@@ -80,7 +81,12 @@ func (a *Agent) measureVolumes(ctx context.Context, names []string) (map[string]
 		if err != nil {
 			return nil, err
 		}
-		sizes[volume.Name] = measureFolder(ctx, root)
+		size := measureFolder(measuring, root)
+		size.Driver, size.Device = volume.Driver, volume.Options["device"]
+		if size.Users, err = copier.Users(ctx, a.config.Engine, volume.Name); err != nil {
+			return nil, err
+		}
+		sizes[volume.Name] = size
 	}
 	return sizes, err
 }
@@ -95,6 +101,7 @@ func measureFolder(ctx context.Context, root string) (size wire.VolumeSize) {
 			size.Partial = true
 			return ctx.Err()
 		}
+		size.Entries, size.DiskBytes = size.Entries+1, size.DiskBytes+diskBytes(info)
 		if info.Mode().IsRegular() {
 			size.Bytes += info.Size()
 		}
@@ -105,6 +112,16 @@ func measureFolder(ctx context.Context, root string) (size wire.VolumeSize) {
 	})
 	size.Partial = size.Partial || err != nil
 	return size
+}
+
+// scheduledShutdown exists from `shutdown -r +1` until the host goes down.
+const scheduledShutdown = "/run/systemd/shutdown/scheduled"
+
+func (a *Agent) hostState(ctx context.Context) *wire.HostState {
+	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, no reboot is seen
+	missing, _ := a.lookFor([]string{scheduledShutdown})
+	_, err := a.config.Engine.Info(ctx, client.InfoOptions{})
+	return &wire.HostState{BootID: strings.TrimSpace(string(bootID)), IsUp: err == nil && len(missing) > 0}
 }
 
 // defaultRetries is how many health checks in a row must fail, where a container does not say.

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/moby/sys/mountinfo"
-
-	"github.com/swarmplace/swarmplace/internal/wire"
 )
 
 func TestAPathIsOnTheNetworkIfItsOwnMountIs(t *testing.T) {
@@ -36,8 +34,8 @@ func TestAVolumeIsMeasuredByItsFiles(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if got, want := measureFolder(t.Context(), root), (wire.VolumeSize{Bytes: 320, ChangedAt: changed}); got != want {
-		t.Errorf("got %+v, want %+v", got, want)
+	if got := measureFolder(t.Context(), root); got.Bytes != 320 || !got.ChangedAt.Equal(changed) || got.Partial || got.Entries != 5 || got.DiskBytes < 320 {
+		t.Errorf("got %+v", got)
 	}
 	if got := measureFolder(t.Context(), filepath.Join(root, "gone")); !got.Partial {
 		t.Errorf("a folder that cannot be read gives %+v", got)

@@ -27,41 +27,79 @@ func (a *Agent) send(ctx context.Context, nodeID string, order wire.Order) wire.
 }
 
 func (a *Agent) sendOrder(ctx context.Context, nodeID string, order wire.Order) (answer wire.Answer, err error) {
-	node, err := a.lookUp(nodeID)
+	conn, hangUp, err := a.give(ctx, nodeID, order)
 	if err != nil {
 		return answer, err
 	}
-	expected := nodeID
-	if known, reported := a.reporterKeys.Load(nodeID); reported {
-		expected = fingerprint(known.(ed25519.PublicKey))
-	} else if !a.swarm.get().self.plain {
-		return answer, errors.New("its agent has not reported")
+	defer hangUp()
+	return answer, wire.Read(conn, &answer)
+}
+
+// give sends an order, and returns the connection on which it is answered.
+func (a *Agent) give(ctx context.Context, nodeID string, order wire.Order) (_ *tls.Conn, hangUp func(), err error) {
+	address, key, err := a.locate(nodeID)
+	if err != nil {
+		return nil, nil, err
+	}
+	conn, hangUp, err := a.call(ctx, address, key, wire.Hello{Order: true})
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := errors.Join(wire.Write(conn, &order), conn.SetDeadline(time.Time{})); err != nil {
+		hangUp()
+		return nil, nil, err
+	}
+	return conn, hangUp, nil
+}
+
+// locate returns where a node's agent listens, and the fingerprint of its key.
+func (a *Agent) locate(nodeID string) (address, key string, err error) {
+	node, err := a.lookUp(nodeID)
+	if err != nil {
+		return "", "", err
+	}
+	self := a.swarm.get().self
+	switch known, reported := a.reporterKeys.Load(nodeID); {
+	case nodeID == self.nodeID:
+		key = a.credentials.plainID
+	case reported:
+		key = fingerprint(known.(ed25519.PublicKey))
+	case self.plain:
+		key = nodeID
+	default:
+		return "", "", errors.New("its agent has not reported")
 	}
 	g := a.gossip.Load()
 	if g == nil || len(node.addresses) == 0 {
-		return answer, errors.New("its address is not known")
+		return "", "", errors.New("its address is not known")
 	}
 	port, gossiped := g.portOf(nodeID)
 	if !gossiped {
 		port = a.config.Port
 	}
-	conn, err := a.dial(ctx, netip.AddrPortFrom(node.addresses[0], uint16(port)).String())
+	return netip.AddrPortFrom(node.addresses[0], uint16(port)).String(), key, nil
+}
+
+// call connects to the agent with a key. What follows may be a registry login or a volume, which is for that node alone.
+func (a *Agent) call(ctx context.Context, address, key string, hello wire.Hello) (_ *tls.Conn, hangUp func(), err error) {
+	conn, err := a.dial(ctx, address)
 	if err != nil {
-		return answer, err
+		return nil, nil, err
 	}
-	defer conn.NetConn().Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.NetConn().Close() })()
-	if err := a.greet(conn, wire.Hello{NodeID: a.swarm.get().self.nodeID, Order: true}); err != nil {
-		return answer, err
+	stop := context.AfterFunc(ctx, func() { _ = conn.NetConn().Close() })
+	hangUp = func() {
+		stop()
+		_ = conn.NetConn().Close()
 	}
-	// An order may carry a registry login, which is for this node alone.
-	if fingerprint(peerKey(conn)) != expected {
-		return answer, errWrongKey
+	hello.NodeID = a.swarm.get().self.nodeID
+	if err = a.greet(conn, hello); err == nil && fingerprint(peerKey(conn)) != key {
+		err = errWrongKey
 	}
-	if err := errors.Join(wire.Write(conn, &order), conn.SetDeadline(time.Time{})); err != nil {
-		return answer, err
+	if err != nil {
+		hangUp()
+		return nil, nil, err
 	}
-	return answer, wire.Read(conn, &answer)
+	return conn, hangUp, nil
 }
 
 var errWrongKey = errors.New("what listens at its address has another key than its agent")
@@ -87,16 +125,20 @@ func (r *receiver) checkAuthority(conn *tls.Conn, hello wire.Hello) error {
 	return nil
 }
 
+func (r *receiver) welcome(conn *tls.Conn) error {
+	proofs, err := r.credentials.prove(conn, receiverSide)
+	if err != nil {
+		return err
+	}
+	return wire.Write(conn, &wire.Reply{Proofs: proofs})
+}
+
 // obey answers one order.
 func (r *receiver) obey(conn *tls.Conn, hello wire.Hello) error {
 	if err := r.checkAuthority(conn, hello); err != nil {
 		return err
 	}
-	proofs, err := r.credentials.prove(conn, receiverSide)
-	if err != nil {
-		return err
-	}
-	if err := wire.Write(conn, &wire.Reply{Proofs: proofs}); err != nil {
+	if err := r.welcome(conn); err != nil {
 		return err
 	}
 	var order wire.Order
@@ -112,8 +154,17 @@ func (r *receiver) obey(conn *tls.Conn, hello wire.Hello) error {
 		_, _ = conn.Read(make([]byte, 1))
 		cancel()
 	}()
-	answer := r.carryOut(ctx, order)
-	err = errors.Join(conn.SetDeadline(time.Now().Add(exchangeTimeout)), wire.Write(conn, &answer))
+	var answer wire.Answer
+	if order.Copy == nil {
+		answer = r.carryOut(ctx, order)
+	} else {
+		answer.Copy = new(r.carryOutCopy(ctx, *order.Copy, func(status wire.CopyStatus) {
+			if errors.Join(conn.SetWriteDeadline(time.Now().Add(wire.CopySilence)), wire.Write(conn, &wire.Answer{Copy: &status})) != nil {
+				cancel()
+			}
+		}))
+	}
+	err := errors.Join(conn.SetDeadline(time.Now().Add(exchangeTimeout)), wire.Write(conn, &answer))
 	<-gone
 	return err
 }
@@ -128,6 +179,9 @@ func (a *Agent) carryOut(ctx context.Context, order wire.Order) wire.Answer {
 		if sizes, err := a.measureVolumes(ctx, order.Volumes); err == nil {
 			answer.Volumes = sizes
 		}
+	}
+	if order.Host {
+		answer.Host = a.hostState(ctx)
 	}
 	if order.Container != "" {
 		answer.Unhealthy = a.wasUnhealthy(ctx, order.Container)

@@ -76,6 +76,9 @@ func (r *receiver) receive(conn *tls.Conn, raw net.Conn) error {
 	if hello.Order {
 		return r.obey(conn, hello)
 	}
+	if hello.Copy != "" {
+		return r.receiveVolume(conn, hello.Copy)
+	}
 	if err := r.open(hello.NodeID, conn, raw); err != nil {
 		// Swarm may know more by now: a promotion, a new node or a new address.
 		r.askSwarm.raise()

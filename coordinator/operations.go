@@ -53,6 +53,17 @@ func (c *Coordinator) Move(ctx context.Context, options MoveOptions) (MoveResult
 	return c.executor.RebalanceOrDrain(ctx, options)
 }
 
+// Maintain drains one node after another, runs the operator's command, waits for the node, and refills it. The same
+// call goes on from where one has stopped. A plan with a step that cannot be taken is returned without an error, and nothing is done.
+func (c *Coordinator) Maintain(ctx context.Context, options MaintainOptions) (MaintainResult, error) {
+	return c.executor.Maintain(ctx, options)
+}
+
+// Prune lists the copies of volumes that moves have left. With apply, it removes those that are safe to remove.
+func (c *Coordinator) Prune(ctx context.Context, apply bool) ([]PrunedCopy, error) {
+	return c.executor.Prune(ctx, apply)
+}
+
 // Activate lets a node take tasks again.
 func (c *Coordinator) Activate(ctx context.Context, node string) error {
 	return c.executor.Activate(ctx, node)

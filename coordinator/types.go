@@ -25,6 +25,18 @@ type (
 	MoveOptions = operate.MoveOptions
 	// MoveResult is a plan of moves, and how much of it was carried out.
 	MoveResult = operate.MoveResult
+	// DataOptions are the choices about moving services with their volumes.
+	DataOptions = operate.DataOptions
+	// DataMove is the move of some volumes, with all the services that have them.
+	DataMove = operate.DataMove
+	// MovedVolume is one volume of a [DataMove].
+	MovedVolume = operate.MovedVolume
+	// PrunedCopy is an old copy of a volume, and what becomes of it.
+	PrunedCopy = operate.PrunedCopy
+	// MaintainOptions are the choices about taking nodes out of service, one after another.
+	MaintainOptions = operate.MaintainOptions
+	// MaintainResult is a plan for some nodes, and how far it has come.
+	MaintainResult = operate.MaintainResult
 	// Decision is one line of the log of moves.
 	Decision = autopilot.Decision
 	// Event is news of an operation.
@@ -47,6 +59,9 @@ type (
 
 // DefaultParallel is how many moves are under way at once, unless the options say otherwise.
 const DefaultParallel = operate.DefaultParallel
+
+// DefaultStartTimeout is how long services may take to turn healthy on their new copy, unless the options say otherwise.
+const DefaultStartTimeout = operate.DefaultStartTimeout
 
 // The phases of an [Event]. The last three are final.
 const (

@@ -106,7 +106,7 @@ type Stuck struct {
 // String gives it as a sentence.
 func (s Stuck) String() string {
 	if s.Obstacle == ObstacleData {
-		s.Reason = obstaclePhrases[s.Obstacle] + " (" + liftsTheHold + ")"
+		s.Reason = obstaclePhrases[s.Obstacle] + " (`swarmplace data move` and `drain --with-data` take named volumes along; " + liftsTheHold + ")"
 	}
 	return fmt.Sprintf("%s cannot leave %s: %s", s.Service, s.Node, cmp.Or(s.Reason, obstaclePhrases[s.Obstacle]))
 }

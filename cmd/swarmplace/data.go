@@ -3,24 +3,26 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/swarmplace/swarmplace/coordinator"
 	"github.com/swarmplace/swarmplace/internal/badinput"
+	"github.com/swarmplace/swarmplace/placement"
 )
 
 func (a *app) dataCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "data",
-		Short: "Show or change where services' local data lives",
+		Short: "Show or move services' local data",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return badinput.Mark(errors.New("use `swarmplace data ls` or `swarmplace data adopt SERVICE NODE`"))
+			return badinput.Mark(errors.New("use `swarmplace data ls`, `move`, `prune` or `adopt`; see `swarmplace data --help`"))
 		},
 	}
-	command.AddCommand(a.dataListCommand(), a.dataAdoptCommand())
+	command.AddCommand(a.dataListCommand(), a.dataMoveCommand(), a.dataPruneCommand(), a.dataAdoptCommand())
 	return command
 }
 
@@ -43,6 +45,58 @@ func (a *app) dataListCommand() *cobra.Command {
 	}
 	as.register(command)
 	return command
+}
+
+func (a *app) dataMoveCommand() *cobra.Command {
+	var flags moveFlags
+	command := &cobra.Command{
+		Use:   "move SERVICE NODE",
+		Short: "Show how a service would move with its volumes; --apply does it",
+		Long: `Copy the volumes of SERVICE to NODE while it runs. Then stop it and all that share them, copy what has
+changed, verify the copy, and start them on NODE. The old copy stays until "swarmplace data prune".`,
+		Example: "  swarmplace data move shop_db big-2 --bandwidth 200Mbit --apply",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 2 || slices.Contains(args, "") {
+				return errors.New("name a service, and the node that it is to go to")
+			}
+			return nil
+		},
+		RunE: func(command *cobra.Command, args []string) error {
+			flags.options.One, flags.options.WithData = placement.Move{Service: args[0], To: args[1]}, true
+			return a.move(command.Context(), &flags)
+		},
+	}
+	flags.register(command)
+	flags.timeout.withoutDefault(command)
+	flags.registerData(command, "replace a volume of the same name on NODE")
+	return command
+}
+
+func (a *app) dataPruneCommand() *cobra.Command {
+	var as format
+	var apply bool
+	command := &cobra.Command{
+		Use:   "prune",
+		Short: "List the old copies that moves have left; --apply removes them",
+		Args:  cobra.NoArgs,
+	}
+	as.register(command)
+	command.Flags().BoolVar(&apply, "apply", false, "remove them")
+	return a.changes(command, func(ctx context.Context, c *coordinator.Coordinator, _ []string) error {
+		list, err := c.Prune(ctx, apply)
+		if err != nil && len(list) == 0 {
+			return err
+		}
+		if err := errors.Join(err, write(as, list, a.out.Pruned, a.out.PrunedJSON)); err != nil {
+			return err
+		}
+		if !apply && len(list) > 0 {
+			a.err.Line("Nothing was changed; --apply does it.")
+		} else if slices.ContainsFunc(list, func(c coordinator.PrunedCopy) bool { return !c.Removed }) {
+			return errors.New("some copies stay, for the reasons given")
+		}
+		return nil
+	})
 }
 
 func (a *app) dataAdoptCommand() *cobra.Command {

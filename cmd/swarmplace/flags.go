@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/swarmplace/swarmplace/internal/badinput"
+	"github.com/swarmplace/swarmplace/internal/units"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -73,6 +75,30 @@ func (p *percent) Set(text string) error {
 	return nil
 }
 
+// bitRate is a flag such as 100Mbit. Zero is none.
+type bitRate int64
+
+func (r *bitRate) Type() string { return "rate" }
+
+func (r *bitRate) String() string {
+	if *r == 0 {
+		return ""
+	}
+	return units.ExactBitRate(int64(*r))
+}
+
+// minBitRate carries a frame of a copy well before the other side gives up on it.
+const minBitRate = 100_000
+
+func (r *bitRate) Set(text string) error {
+	value, err := units.ParseBitRate(text)
+	if err == nil && value < minBitRate {
+		err = errors.New("give at least 100kbit, with its unit")
+	}
+	*r = bitRate(value)
+	return err
+}
+
 // span is a flag for a duration that cannot be negative.
 type span time.Duration
 
@@ -88,12 +114,19 @@ func (s *span) Set(text string) error {
 	return nil
 }
 
+const defaultTimeout = 10 * time.Minute
+
 // timeout bounds a command. Zero means no bound.
 type timeout struct{ span }
 
 func (t *timeout) register(command *cobra.Command) {
-	t.span = span(10 * time.Minute)
+	t.span = span(defaultTimeout)
 	command.Flags().Var(&t.span, "timeout", "give up after this long; 0s means never")
+}
+
+// withoutDefault is for a command that may rightly take hours.
+func (t *timeout) withoutDefault(command *cobra.Command) {
+	t.span, command.Flags().Lookup("timeout").DefValue = 0, "0s"
 }
 
 func (t *timeout) bound(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/swarmplace/swarmplace/cmd/swarmplace/internal/render"
 	"github.com/swarmplace/swarmplace/coordinator"
-	"github.com/swarmplace/swarmplace/internal/badinput"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -35,6 +35,22 @@ func (f *moveFlags) register(command *cobra.Command) {
 	registerPlacement(command, &f.options.Placement)
 	registerSettle(command, &f.options.Settle)
 	command.Flags().BoolVar(&f.options.Apply, "apply", false, "make the moves")
+}
+
+func (f *moveFlags) registerDrain(command *cobra.Command) {
+	registerRoom(command, &f.options.Request.MakeRoom)
+	registerParallel(command, &f.options.Parallel)
+	command.Flags().BoolVar(&f.options.Force, "force", false, "drain the node even if something cannot move")
+	command.Flags().BoolVar(&f.options.WithData, "with-data", false, "also move held services, with their volumes")
+	f.registerData(command, "let --with-data replace the stale copies that earlier moves have left")
+}
+
+func (f *moveFlags) registerData(command *cobra.Command, overwriteUsage string) {
+	data := &f.options.Data
+	data.StartTimeout = coordinator.DefaultStartTimeout
+	command.Flags().BoolVar(&data.Overwrite, "overwrite", false, overwriteUsage)
+	command.Flags().Var((*bitRate)(&data.BitsPerSec), "bandwidth", "the most that a copy of data sends, such as 100Mbit")
+	command.Flags().Var((*span)(&data.StartTimeout), "start-timeout", "how long a service may take to turn healthy on its new copy")
 }
 
 func registerRoom(command *cobra.Command, makeRoom *bool) {
@@ -103,13 +119,14 @@ func (a *app) drainCommand() *cobra.Command {
 		},
 		RunE: func(command *cobra.Command, args []string) error {
 			flags.options.Drain = args[0]
+			if flags.options.WithData && !command.Flags().Changed("timeout") {
+				flags.timeout.span = 0 // a copy may rightly take hours
+			}
 			return a.move(command.Context(), &flags)
 		},
 	}
 	flags.register(command)
-	registerRoom(command, &flags.options.Request.MakeRoom)
-	registerParallel(command, &flags.options.Parallel)
-	command.Flags().BoolVar(&flags.options.Force, "force", false, "drain the node even if something cannot move")
+	flags.registerDrain(command)
 	return command
 }
 
@@ -147,7 +164,7 @@ func (a *app) activateCommand() *cobra.Command {
 
 func (a *app) move(ctx context.Context, flags *moveFlags) (err error) {
 	if flags.options.Apply && flags.source.file != "" {
-		return badinput.Errorf("a cluster file cannot be changed; leave out --apply, or --cluster")
+		return errFileIsReadOnly
 	}
 	ctx, cancel := flags.timeout.bound(ctx)
 	defer cancel()
@@ -155,6 +172,7 @@ func (a *app) move(ctx context.Context, flags *moveFlags) (err error) {
 	options.Planned = func(result coordinator.MoveResult) {
 		if flags.format == formatText {
 			a.out.Moves(result.Plan)
+			a.out.DataMoves(result.Data)
 			a.out.Room(result.Room)
 		}
 		a.err.Warnings(render.MoveWarnings(result))
@@ -165,7 +183,7 @@ func (a *app) move(ctx context.Context, flags *moveFlags) (err error) {
 		return err
 	})
 	steps := len(result.Plan.Steps)
-	if err != nil && result.Made < steps {
+	if err != nil && result.Made < steps && (steps > 1 || len(result.Data) == 0) {
 		made := slices.DeleteFunc(slices.Clone(result.WasMade), func(wasMade bool) bool { return !wasMade })
 		err = fmt.Errorf("%w\n%d of %d moves were made", err, len(made), steps)
 	}
@@ -181,6 +199,9 @@ func (a *app) move(ctx context.Context, flags *moveFlags) (err error) {
 		return errNotDrained
 	case options.Apply && options.Drain != "":
 		a.err.Line("%s is drained. `swarmplace activate %[1]s` brings it back.", options.Drain)
+	case options.Apply && len(result.Data) > 0:
+		move := result.Data[0]
+		a.err.Line("%s is now the home of %s. The old copy stays on %s until `swarmplace data prune --apply`.", move.To, strings.Join(move.Services, ", "), move.From)
 	case !options.Apply && flags.source.file == "" && (steps > 0 || options.Drain != ""):
 		a.err.Line("Nothing was changed; --apply does it.")
 	}

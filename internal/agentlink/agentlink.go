@@ -26,6 +26,9 @@ type Link struct {
 	IsLeader func() bool
 	// Send has a node's agent carry out an order. It works on a manager only.
 	Send func(ctx context.Context, nodeID string, order wire.Order) wire.Answer
+	// Copy has a node's agent carry out an order about a volume, and returns the last status. It works on a manager
+	// only. peerID names the node that it is sent to, if it is. report is called at each [wire.CopyBeat].
+	Copy func(ctx context.Context, nodeID, peerID string, order wire.CopyOrder, report func(wire.CopyStatus)) wire.CopyStatus
 	// Fleet is empty unless the agent coordinates plain engines.
 	Fleet func() Fleet
 	// Listen returns a listener for the connections of remote commands.

@@ -106,6 +106,16 @@ func expand(text string, spec *swarm.ServiceSpec) string {
 
 var branches = regexp.MustCompile(`\{\{-?\s*(if|with|range)\b`)
 
+// WritableBinds returns the host paths that a service may keep data in.
+func WritableBinds(spec *swarm.ServiceSpec) (paths []string) {
+	for _, m := range spec.TaskTemplate.ContainerSpec.Mounts {
+		if source := expand(m.Source, spec); (isType(m, mount.TypeBind) || m.Type == "") && !m.ReadOnly && !isSystemPath(source) {
+			paths = append(paths, source)
+		}
+	}
+	return paths
+}
+
 // readMounts fills in what the mounts say about a service's data.
 func readMounts(service *placement.Service, spec *swarm.ServiceSpec) {
 	hasOtherData := false

@@ -35,6 +35,8 @@ type Hello struct {
 	Proofs [][]byte `json:"proofs"`
 	// Order says that a manager is calling, and that one [Order] follows in place of reports.
 	Order bool `json:"order,omitempty"`
+	// Copy names a volume that the caller is to send, by a manager's order.
+	Copy string `json:"copy,omitempty"`
 	// API says that a remote command is calling, and that HTTP follows.
 	API bool `json:"api,omitempty"`
 	// Authority is the operator key's signature over this connection, which makes it useless on any other.

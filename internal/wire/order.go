@@ -16,7 +16,7 @@ import (
 // maxOrderPaths is far more bind mounts than any stack has.
 const maxOrderPaths = 4096
 
-// Order is what a manager's agent asks of a node's. Only its Command can start or stop anything.
+// Order is what a manager's agent asks of a node's. Only its Command can start or stop anything, and only its Copy can touch data.
 type Order struct {
 	// Image is to be pulled, unless the node has it, with Login if that is set.
 	// The node uses the login for this pull, and keeps no copy.
@@ -25,9 +25,12 @@ type Order struct {
 	// Paths are to be looked for on the host.
 	Paths []string `json:"paths,omitempty"`
 	// Volumes are to be measured, and Container is one that has ended, to be asked about.
-	Volumes   []string `json:"volumes,omitempty"`
-	Container string   `json:"container,omitempty"`
-	Command   *Command `json:"command,omitempty"`
+	Volumes   []string   `json:"volumes,omitempty"`
+	Container string     `json:"container,omitempty"`
+	Command   *Command   `json:"command,omitempty"`
+	Copy      *CopyOrder `json:"copy,omitempty"`
+	// Host asks how the host is.
+	Host bool `json:"host,omitempty"`
 }
 
 // Answer is what came of an [Order].
@@ -43,8 +46,18 @@ type Answer struct {
 	// Error says why the pull, or the command, failed.
 	Error string `json:"error,omitempty"`
 	// Unreachable, which the manager's agent sets, says why the order was not carried out at all.
-	Unreachable string  `json:"unreachable,omitempty"`
-	Result      *Result `json:"result,omitempty"`
+	Unreachable string      `json:"unreachable,omitempty"`
+	Result      *Result     `json:"result,omitempty"`
+	Copy        *CopyStatus `json:"copy,omitempty"`
+	Host        *HostState  `json:"host,omitempty"`
+}
+
+// HostState tells whether a host has restarted, or is about to.
+type HostState struct {
+	// BootID changes at each boot.
+	BootID string `json:"boot_id"`
+	// IsUp says that its engine answers, and that no shutdown is scheduled.
+	IsUp bool `json:"up"`
 }
 
 // VolumeSize is what a volume holds. Partial says that only some of it could be read in time.
@@ -52,6 +65,14 @@ type VolumeSize struct {
 	Bytes     int64     `json:"bytes"`
 	ChangedAt time.Time `json:"changed_at"`
 	Partial   bool      `json:"partial,omitempty"`
+	// DiskBytes is the space that it takes, and Entries counts its files and folders.
+	DiskBytes int64 `json:"disk_bytes,omitempty"`
+	Entries   int64 `json:"entries,omitempty"`
+	// Driver is empty from an agent that cannot copy volumes. Device is set if the data is not in Docker's own folder.
+	Driver string `json:"driver,omitempty"`
+	Device string `json:"device,omitempty"`
+	// Users names the services, or else the containers, that are running with it.
+	Users []string `json:"users,omitempty"`
 }
 
 // Orders is one order for several nodes, as a command gives it to its manager's agent.

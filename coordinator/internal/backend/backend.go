@@ -29,6 +29,9 @@ type Backend interface {
 	Lock(ctx context.Context, operation string, scope Scope) (Lock, error)
 	// Record adds to the log of moves. It needs no lock.
 	Record(context.Context, ...autopilot.Decision) error
+	// RecordCopies changes the record of copies, as [WithCopies] does, and RecordMaintenance replaces that of maintain. Neither needs a lock.
+	RecordCopies(context.Context, ...Copy) error
+	RecordMaintenance(context.Context, Maintenance) error
 	// Logs calls emit, from one goroutine, with what a service's tasks have printed.
 	Logs(ctx context.Context, service string, options LogOptions, emit func(LogLine)) error
 	// Sweeper returns nil where an operation that dies leaves nothing behind. It takes deadHolder to be dead.
@@ -63,6 +66,9 @@ type Scope struct {
 // ErrNotBegun is in the error of a move that was left out, since it could not have ended as planned.
 var ErrNotBegun = errors.New("it was not begun")
 
+// ErrStartedMeanwhile follows a service's name.
+var ErrStartedMeanwhile = errors.New("has been started meanwhile")
+
 // Lock is the right to write, and the view that was read under it. On a Swarm, other operations
 // go ahead once this one has claimed what it changes, as applying a plan or removing a stack does.
 type Lock interface {
@@ -83,6 +89,11 @@ type Lock interface {
 	Remove(ctx context.Context, stack string) (found bool, err error)
 	// Adopt makes node the home of the volumes, which are given by service.
 	Adopt(ctx context.Context, volumes map[string][]string, node string) error
+	// Stop returns once the services that have these volumes at home have stopped. When the lock
+	// is given back, or its holder dies, they start again at whatever home is on record then.
+	Stop(ctx context.Context, volumes map[string][]string, home string) error
+	// Rehome changes the home of services that have been stopped, and fails with [ErrStartedMeanwhile] unless they still are.
+	Rehome(ctx context.Context, volumes map[string][]string, node string) error
 	SetStrategy(context.Context, placement.Strategy) error
 	// Release removes what swarmplace has added to a stack or, with no name, to the whole cluster.
 	Release(ctx context.Context, stack string) (unheld []Pin, err error)

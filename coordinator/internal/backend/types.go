@@ -48,6 +48,17 @@ type Inventory struct {
 	// Decisions is the log of moves, unless DecisionsError says why it cannot be read.
 	Decisions      []autopilot.Decision
 	DecisionsError error
+	// Copies is the record of those that moves of data have made or left, unless CopiesError says why it cannot be read.
+	Copies      []Copy
+	CopiesError error
+	// WritableBinds has, by service, the host paths that it keeps data in.
+	WritableBinds map[string][]string
+	// Maintenance is the run of maintain that has not ended, unless MaintenanceError says why that cannot be read.
+	Maintenance      Maintenance
+	MaintenanceError error
+	// Self names the node that the command talks to, Leader the leading manager, and Unreachable the managers that have lost touch with it.
+	Self, Leader string
+	Unreachable  []string
 	// Busy says that an operation is under way, or has left something behind.
 	Busy bool
 	// Operations describes those that hold the lock, and Leftovers what dead ones have not undone.

@@ -28,6 +28,7 @@ func (d *Daemon) handleAPI(mux *http.ServeMux) {
 	mux.HandleFunc("GET "+agentapi.LoadPath, func(w http.ResponseWriter, _ *http.Request) {
 		agentapi.Reply(w, d.history.load())
 	})
+	mux.HandleFunc("POST "+agentapi.CopyPath, d.serveCopy)
 	mux.HandleFunc("POST "+agentapi.OrdersPath, func(w http.ResponseWriter, r *http.Request) {
 		var orders wire.Orders
 		err := agentapi.Decode(w, r, maxOrdersBytes, &orders)
@@ -35,7 +36,8 @@ func (d *Daemon) handleAPI(mux *http.ServeMux) {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
-		orders.Command = nil // containers are started by the coordinator alone, from its record
+		// Containers are started, and volumes copied, only by what the cluster has on record.
+		orders.Command, orders.Copy = nil, nil
 		answers := wire.Answers{Version: wire.Version, Nodes: map[string]wire.Answer{}}
 		var mu sync.Mutex
 		var group errgroup.Group

@@ -123,6 +123,8 @@ type Data struct {
 	Nodes   []string
 	Volumes []string
 	State   DataState
+	// OldCopies are those that moves of its volumes have left.
+	OldCopies []OldCopy
 }
 
 // DataState says what keeps a service with its data.
@@ -164,6 +166,9 @@ func (c *Cluster) Data() (list []Data) {
 		if lost.RunsOn != "" {
 			list[slices.IndexFunc(list, func(d Data) bool { return d.Service == lost.Service })].State = DataAway
 		}
+	}
+	for i := range list {
+		list[i].OldCopies = c.oldCopiesOf(list[i].Service)
 	}
 	slices.SortFunc(list, func(a, b Data) int { return strings.Compare(a.Service, b.Service) })
 	return list

@@ -32,12 +32,20 @@ func (e *Executor) Adopt(ctx context.Context, service, node string, force bool) 
 			if err := checkAdoption(&cluster, name, node, p.result[name], force); err != nil {
 				return p, badinput.Mark(err)
 			}
+			for _, volume := range p.result[name] {
+				if c := cluster.Inventory().Copy(volume, cluster.Node(node).ID); c.State == backend.CopyStale || c.State == backend.CopyKept {
+					notices = append(notices, fmt.Sprintf("%s on %s is as a move left it at %s", volume, node, c.Since.Format(time.RFC3339)))
+				}
+			}
 			if target := cluster.Node(node); !force && len(p.result[name]) > 0 && (target.Stale || target.VolumesUnknown) {
 				notices = append(notices, fmt.Sprintf("no agent says whether %s has the volumes of %s; if it has not, that starts empty", node, name))
 			}
 			if from := runsElsewhere(cluster.Service(name), node); from != "" {
 				notices = append(notices, fmt.Sprintf("%s stops on %s, whose copy stays as it is, and starts on %s", name, from, node))
 			}
+		}
+		if changes := settledCopies(&cluster, p.scope.Services, cluster.Node(node).ID, e.Now()); len(changes) > 0 {
+			p.steps = append(p.steps, recordCopies(changes))
 		}
 		return p, nil
 	}
@@ -48,10 +56,13 @@ func (e *Executor) Adopt(ctx context.Context, service, node string, force bool) 
 	}
 	volumes, err := run(ctx, e, op)
 	adopted := slices.Sorted(maps.Keys(volumes))
-	if err == nil {
-		err = e.awaitAdoption(ctx, adopted, node)
+	if err != nil {
+		return adopted, err
 	}
-	return adopted, err
+	if err := e.awaitAt(ctx, adopted, node, automaticSettle); err != nil {
+		return adopted, fmt.Errorf("%s is now the home, but: %w", node, err)
+	}
+	return adopted, nil
 }
 
 func runsElsewhere(service *placement.Service, node string) string {
@@ -68,12 +79,12 @@ func runsElsewhere(service *placement.Service, node string) string {
 // adoptionGap paces the looks at services that are leaving their old home.
 const adoptionGap = 500 * time.Millisecond
 
-// awaitAdoption waits until the services have left their old nodes, and then judges them as a deploy that changes nothing would.
-func (e *Executor) awaitAdoption(ctx context.Context, services []string, node string) error {
+// awaitAt waits until the services have left their old nodes, and then judges them as a deploy that changes nothing would.
+func (e *Executor) awaitAt(ctx context.Context, services []string, node string, settle time.Duration) error {
 	counts := map[string]uint64{}
 	for isLeaving := true; isLeaving; {
 		if err := backend.Pause(ctx, adoptionGap); err != nil {
-			return fmt.Errorf("the home has changed, but its services do not run there yet: %w", err)
+			return fmt.Errorf("its services do not run there yet: %w", err)
 		}
 		cluster, err := e.Observe(ctx)
 		if err != nil {
@@ -81,7 +92,7 @@ func (e *Executor) awaitAdoption(ctx context.Context, services []string, node st
 		}
 		isLeaving = false
 		for _, name := range services {
-			if service := cluster.Service(name); service != nil && service.Mode == placement.Replicated && service.Replicas > 0 && !service.OneShot {
+			if service := cluster.Service(name); service != nil && service.Mode == placement.Replicated && service.Replicas > 0 && service.Finished == 0 {
 				counts[name], isLeaving = uint64(service.Replicas), isLeaving || runsElsewhere(service, node) != ""
 			}
 		}
@@ -89,17 +100,14 @@ func (e *Executor) awaitAdoption(ctx context.Context, services []string, node st
 	if len(counts) == 0 {
 		return nil
 	}
-	result, err := e.Deploy(ctx, "data adopt", backend.Request{Scale: counts}, Options{DeployOptions: backend.DeployOptions{Settle: automaticSettle}})
+	result, err := e.Deploy(ctx, "data adopt", backend.Request{Scale: counts}, Options{DeployOptions: backend.DeployOptions{Settle: settle}})
 	for _, service := range result.Plan.Services {
 		hasArrived := func(o backend.Outcome) bool { return o.Service == service.Name && replicasOn(o.Nodes, node) > 0 }
 		if err == nil && service.Unplaced > 0 && !slices.ContainsFunc(result.Outcomes, hasArrived) {
 			err = fmt.Errorf("service %s finds no room there: %s", service.Name, service.Reason())
 		}
 	}
-	if err != nil {
-		return fmt.Errorf("%s is now the home, but: %w", node, err)
-	}
-	return nil
+	return err
 }
 
 func isAllowed(service *placement.Service, node placement.Node) bool {
@@ -155,7 +163,10 @@ func checkAdoption(cluster *observe.Cluster, service, node string, volumes []str
 	running := cluster.Service(service)
 	isInUse := running != nil && slices.ContainsFunc(running.Running, func(r placement.Replica) bool { return r.Node == node })
 	for _, volume := range (&placement.Service{Volumes: volumes}).VolumesOn(target) {
+		state := cluster.Inventory().Copy(volume, target.ID).State
 		switch isUnknown := target.Stale || target.VolumesUnknown; {
+		case !force && (state == backend.CopyPartial || state == backend.CopyAsked):
+			return fmt.Errorf("the copy of %s on %s is unfinished; `swarmplace data move %s %[2]s --apply` completes it, or pass --force", volume, node, service)
 		case force || isInUse || !target.Stale && slices.Contains(target.Volumes, volume):
 		case !isUnknown:
 			return fmt.Errorf("%s has no volume %s, so %s would start empty; restore the volume there first, or pass --force", node, volume, service)

@@ -27,6 +27,9 @@ type MoveOptions struct {
 	Drain string
 	// One, if it names a service, is the only move to make, in place of a rebalance.
 	One placement.Move
+	// WithData lets a drain, or One, take the volumes of held services along. One then needs no From.
+	WithData bool
+	Data     DataOptions
 	// Parallel is the most moves that are under way at once. Zero means [DefaultParallel].
 	Parallel int
 	// Force drains the node even if something cannot move.
@@ -37,6 +40,9 @@ type MoveOptions struct {
 	Settle time.Duration
 	// Planned, if set, sees the final plan before anything is changed.
 	Planned func(MoveResult)
+
+	// mayStay, if set, is Force for the services that it picks.
+	mayStay func(placement.Stuck) bool
 }
 
 // MoveResult is a plan of moves, and how much of it was carried out.
@@ -44,6 +50,8 @@ type MoveResult struct {
 	Plan placement.MovePlan
 	// Room is set if a drain does not fit, but would with [placement.MoveRequest.MakeRoom]. It has that plan.
 	Room *placement.MovePlan
+	// Data lists the moves of volumes, whose services are among the plan's steps.
+	Data []DataMove
 	// Made counts the plan's first steps that were made. WasMade says it of each, since a later one may end before an earlier one fails.
 	Made    int
 	WasMade []bool
@@ -117,6 +125,14 @@ const drainPasses = 4
 
 // RebalanceOrDrain drains a node, or makes one move, if the options name one.
 func (e *Executor) RebalanceOrDrain(ctx context.Context, options MoveOptions) (MoveResult, error) {
+	switch {
+	case options.WithData && options.One.Service != "":
+		return e.moveData(ctx, options)
+	case options.WithData && options.Drain != "":
+		return e.drainWithData(ctx, options)
+	case options.WithData:
+		return MoveResult{}, badinput.Errorf("a rebalance moves no data; name a service or a node to drain")
+	}
 	result, err := e.movePass(ctx, options, 0)
 	if options.Drain == "" || !options.isDue(result.Plan) {
 		return result, err
@@ -173,10 +189,20 @@ func (e *Executor) movePass(ctx context.Context, options MoveOptions, pass int) 
 	if result.WasMade = make([]bool, len(result.Plan.Steps)); moves != nil {
 		copy(result.WasMade, moves.wasMade)
 	}
-	if result.Made = slices.Index(result.WasMade, false); result.Made < 0 {
-		result.Made = len(result.WasMade)
-	}
+	result.countMade()
 	return result, err
+}
+
+func (r *MoveResult) countMade() {
+	if r.Made = slices.Index(r.WasMade, false); r.Made < 0 {
+		r.Made = len(r.WasMade)
+	}
+}
+
+func (o MoveOptions) announce(result MoveResult) {
+	if o.Planned != nil {
+		o.Planned(result)
+	}
 }
 
 // afterYields returns the steps that make a plan's yields, if it has any, and then its moves.
@@ -189,10 +215,15 @@ func afterYields(plan placement.Plan, moves *moveReplicas, isAutomatic bool) []s
 
 // isDue reports whether the plan is to be carried out.
 func (o MoveOptions) isDue(plan placement.MovePlan) bool {
-	return o.Apply && (plan.Fits() || o.Force) && (len(plan.Steps) > 0 || o.Drain != "")
+	mustLeave := func(stuck placement.Stuck) bool { return o.mayStay == nil || !o.mayStay(stuck) }
+	isAccepted := plan.Fits() || o.Force || o.mayStay != nil && !slices.ContainsFunc(plan.Stuck, mustLeave)
+	return o.Apply && isAccepted && (len(plan.Steps) > 0 || o.Drain != "")
 }
 
 func (o MoveOptions) name() string {
+	if o.One.Service != "" && o.WithData {
+		return "data move " + o.One.Service
+	}
 	if o.One.Service != "" {
 		return "move " + o.One.Service
 	}

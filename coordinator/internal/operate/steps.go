@@ -58,3 +58,14 @@ func (s *releaseStack) run(ctx context.Context, _ *Executor, lock backend.Lock) 
 	s.unheld, err = lock.Release(ctx, s.name)
 	return err
 }
+
+type recordCopies []backend.Copy
+
+func (s recordCopies) run(ctx context.Context, e *Executor, _ backend.Lock) error {
+	return e.Backend.RecordCopies(ctx, s...)
+}
+
+// stepFunc is a series of writes with other work in between.
+type stepFunc func(context.Context, backend.Lock) error
+
+func (s stepFunc) run(ctx context.Context, _ *Executor, lock backend.Lock) error { return s(ctx, lock) }

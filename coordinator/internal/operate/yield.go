@@ -136,7 +136,7 @@ func (e *Executor) log(ctx context.Context, decision autopilot.Decision) {
 // whyStays says why the backend could not carry out a move or a yield of a service as planned, if it could not.
 func whyStays(c *observe.Cluster, service string, cause placement.Cause) string {
 	isUnsettled := func(task backend.Task) bool {
-		return task.Service == service && task.Node != "" && task.State != "running"
+		return task.Service == service && task.Node != "" && task.State != taskRunning
 	}
 	if cause == placement.CauseYield && slices.ContainsFunc(c.Tasks, isUnsettled) {
 		return "it has a replica that does not run, which Swarm would remove first"

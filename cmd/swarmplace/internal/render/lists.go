@@ -106,22 +106,30 @@ func (o Output) Data(list []coordinator.Data) {
 	for _, d := range list {
 		row := plain(d.Service, cmp.Or(strings.Join(d.Nodes, ","), "-"), cmp.Or(strings.Join(d.Volumes, ","), "-"))
 		rows = append(rows, append(row, meaning[d.State]))
+		for _, old := range d.OldCopies {
+			rows = append(rows, append(plain("", old.Node, old.Volume), cell{old.State + " copy; see `swarmplace data prune`", faint}))
+		}
 	}
 	o.table(rows)
 }
 
 type dataJSON struct {
-	Service string   `json:"service"`
-	Nodes   []string `json:"nodes"`
-	Volumes []string `json:"volumes"`
-	State   string   `json:"state"`
+	Service   string        `json:"service"`
+	Nodes     []string      `json:"nodes"`
+	Volumes   []string      `json:"volumes"`
+	State     string        `json:"state"`
+	OldCopies []oldCopyJSON `json:"old_copies,omitempty"`
 }
 
 // DataJSON is [Output.Data] as JSON.
 func (o Output) DataJSON(list []coordinator.Data) error {
 	entries := []dataJSON{}
 	for _, d := range list {
-		entries = append(entries, dataJSON{d.Service, append([]string{}, d.Nodes...), append([]string{}, d.Volumes...), string(d.State)})
+		entry := dataJSON{d.Service, append([]string{}, d.Nodes...), append([]string{}, d.Volumes...), string(d.State), nil}
+		for _, old := range d.OldCopies {
+			entry.OldCopies = append(entry.OldCopies, oldCopyJSON(old))
+		}
+		entries = append(entries, entry)
 	}
 	return o.json(struct {
 		Version int        `json:"version"`

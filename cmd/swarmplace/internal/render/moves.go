@@ -124,7 +124,7 @@ func (o Output) MovesJSON(result coordinator.MoveResult, failure error) error {
 			step.Cause, step.Resource.String(), changeOf(step.Source), changeOf(step.Destination), step.Gap, step.NewAddress, wasMade,
 		}
 	}
-	document.Stuck = stuckOf(result.Plan.Stuck)
+	document.Stuck, document.Data = stuckOf(result.Plan.Stuck), dataMovesOf(result.Data)
 	for i := range document.Services {
 		service := &document.Services[i]
 		if k := slices.IndexFunc(result.Plan.Stuck, func(s placement.Stuck) bool { return s.Service == service.Name }); k >= 0 && service.Unplaced > 0 {

@@ -172,6 +172,7 @@ type planJSON struct {
 	EmptyNodes []string       `json:"empty_nodes,omitempty"`
 	Diagnosis  *diagnosisJSON `json:"diagnosis,omitempty"`
 	Stuck      []stuckJSON    `json:"stuck,omitempty"`
+	Data       []dataMoveJSON `json:"data,omitempty"`
 	Error      string         `json:"error,omitempty"`
 }
 

@@ -117,6 +117,16 @@ func (b *Backend) Record(ctx context.Context, decisions ...autopilot.Decision) e
 	return b.edit(context.WithoutCancel(ctx), reconciler.Edit{Decisions: decisions})
 }
 
+// RecordCopies implements [backend.Backend].
+func (b *Backend) RecordCopies(ctx context.Context, changes ...backend.Copy) error {
+	return b.edit(context.WithoutCancel(ctx), reconciler.Edit{Copies: changes})
+}
+
+// RecordMaintenance implements [backend.Backend].
+func (b *Backend) RecordMaintenance(ctx context.Context, now backend.Maintenance) error {
+	return b.edit(ctx, reconciler.Edit{Maintenance: &now})
+}
+
 // lock needs no lease: every edit names the state that it was planned on.
 type lock struct {
 	view
@@ -165,11 +175,29 @@ func (l *lock) SetAvailability(ctx context.Context, hostID string, to placement.
 }
 
 func (l *lock) Adopt(ctx context.Context, volumes map[string][]string, node string) error {
+	return l.backend.edit(ctx, l.adoption(volumes, node))
+}
+
+func (l *lock) Rehome(ctx context.Context, volumes map[string][]string, node string) error {
+	e := l.adoption(volumes, node)
+	e.WhileStopped = true
+	return l.backend.edit(ctx, e)
+}
+
+func (l *lock) Stop(ctx context.Context, volumes map[string][]string, _ string) error {
+	names := slices.Sorted(maps.Keys(volumes))
+	if err := l.backend.edit(ctx, reconciler.Edit{Stop: names}); err != nil {
+		return err
+	}
+	return l.backend.watch(ctx, func(v view) (bool, error) { return v.HaveStopped(names) })
+}
+
+func (l *lock) adoption(volumes map[string][]string, node string) reconciler.Edit {
 	e := reconciler.Edit{Adopt: true, Homes: map[string]reconciler.Home{}}
 	for name := range volumes {
 		e.Homes[name] = reconciler.Home{HostID: l.HostID(node), Volumes: volumes[name]}
 	}
-	return l.backend.edit(ctx, e)
+	return e
 }
 
 func (l *lock) Move(ctx context.Context, m placement.Move, settle time.Duration) error {

@@ -43,6 +43,12 @@ func (*Backend) Lock(context.Context, string, backend.Scope) (backend.Lock, erro
 // Record implements [backend.Backend].
 func (*Backend) Record(context.Context, ...autopilot.Decision) error { return errNotLive }
 
+// RecordCopies implements [backend.Backend].
+func (*Backend) RecordCopies(context.Context, ...backend.Copy) error { return errNotLive }
+
+// RecordMaintenance implements [backend.Backend].
+func (*Backend) RecordMaintenance(context.Context, backend.Maintenance) error { return errNotLive }
+
 // Logs implements [backend.Backend].
 func (*Backend) Logs(context.Context, string, backend.LogOptions, func(backend.LogLine)) error {
 	return errNotLive
@@ -58,6 +64,13 @@ func (*Backend) Close() {}
 func (b *Backend) Inventory() backend.Inventory {
 	inventory := backend.Inventory{Snapshot: b.snapshot, File: b.path, Held: map[string]bool{}}
 	inventory.Nodes, inventory.Services = slices.Clone(inventory.Nodes), slices.Clone(inventory.Services)
+	inventory.WritableBinds = map[string][]string{}
+	for _, service := range inventory.Services {
+		// A file does not say which bind mounts are read-only.
+		if service.LocalData {
+			inventory.WritableBinds[service.Name] = service.Binds
+		}
+	}
 	for _, home := range inventory.Homes {
 		inventory.Held[home.Service] = true
 	}

@@ -43,6 +43,7 @@ type Backend struct {
 	exits sync.Map
 	// engineVersion is the manager's when the connection was made.
 	engineVersion string
+	nodeID        string
 	// passedTrial holds, by service ID, the managers' versions when that service passed its trial.
 	passedTrial sync.Map
 	// clockOffset is the manager's clock less ours.
@@ -57,7 +58,7 @@ func New(docker *engineapi.Client, info system.Info, send Send, notify func(back
 	if err := checkManager(info.Swarm); err != nil {
 		return nil, fmt.Errorf("the Docker engine at %s is not a Swarm manager: %w", docker.DaemonHost(), err)
 	}
-	b := &Backend{docker: docker, send: send, notify: notify, engineVersion: info.ServerVersion}
+	b := &Backend{docker: docker, send: send, notify: notify, engineVersion: info.ServerVersion, nodeID: info.Swarm.NodeID}
 	if now, err := time.Parse(time.RFC3339Nano, info.SystemTime); err == nil {
 		b.clockOffset = time.Until(now)
 	}

@@ -39,15 +39,19 @@ func (s *State) withoutHold(spec api.ServiceSpec) api.ServiceSpec {
 	spec = steering.WithoutHandles(spec)
 	if recorded, held := s.homes[spec.Name]; held {
 		rules := spec.TaskTemplate.Placement
-		// Only the last is ours, for the user may have written the same.
-		for i, constraint := range slices.Backward(rules.Constraints) {
-			if constraint == holdConstraint(recorded.NodeID) {
-				rules.Constraints = slices.Delete(rules.Constraints, i, i+1)
-				break
-			}
-		}
+		rules.Constraints = withoutLast(rules.Constraints, holdConstraint(recorded.NodeID))
 	}
 	return spec
+}
+
+// withoutLast removes a hold. Only the last is ours, for the user may have written the same.
+func withoutLast(constraints []string, hold string) []string {
+	for i, constraint := range slices.Backward(constraints) {
+		if constraint == hold {
+			return slices.Delete(constraints, i, i+1)
+		}
+	}
+	return constraints
 }
 
 func (s *State) homeName(h home) string {
@@ -132,10 +136,16 @@ func (l *Lock) Adopt(ctx context.Context, group map[string][]string, node string
 			return fmt.Errorf("hold %s to %s: %w", name, node, err)
 		}
 	}
-	return homesRecord.Update(ctx, b.docker, func(recorded *homes) {
+	return l.recordHomes(ctx, group, node)
+}
+
+func (l *Lock) recordHomes(ctx context.Context, group map[string][]string, node string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return homesRecord.Update(ctx, l.backend.docker, func(recorded *homes) {
 		*recorded = merged(*recorded, nil)
 		for name, volumes := range group {
-			(*recorded)[name] = home{NodeID: state.nodeIDs[node], Hostname: node, Volumes: volumes}
+			(*recorded)[name] = home{NodeID: l.nodeIDs[node], Hostname: node, Volumes: volumes}
 		}
 	})
 }

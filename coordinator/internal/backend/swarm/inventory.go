@@ -18,11 +18,14 @@ import (
 
 // Inventory translates the state into the planner's terms.
 func (s *State) Inventory() backend.Inventory {
-	inventory := backend.Inventory{Barred: map[string]string{}, Held: map[string]bool{}}
+	inventory := backend.Inventory{Barred: map[string]string{}, Held: map[string]bool{}, WritableBinds: map[string][]string{}}
 	inventory.Nodes = s.modelNodes()
 	s.diagnose(&inventory)
 	inventory.Decisions, inventory.DecisionsError = decisionsRecord.Read(s.configs)
+	inventory.Copies, inventory.CopiesError = copiesRecord.Read(s.configs)
+	inventory.Maintenance, inventory.MaintenanceError = maintenanceRecord.Read(s.configs)
 	s.readRecords(&inventory)
+	s.describeManagers(&inventory)
 	drivers := s.networkDrivers()
 	for i := range s.services {
 		service := &s.services[i]
@@ -45,6 +48,9 @@ func (s *State) Inventory() backend.Inventory {
 		}
 		if len(levelConstraints(model.Require)) > 0 && !slices.ContainsFunc(steering.WithoutHandles(service.Spec).TaskTemplate.Placement.Constraints, isLevelConstraint) {
 			inventory.UnenforcedLevels = append(inventory.UnenforcedLevels, service.Spec.Name)
+		}
+		if model.LocalData {
+			inventory.WritableBinds[service.Spec.Name] = servicespec.WritableBinds(&service.Spec)
 		}
 		inventory.Held[service.Spec.Name] = s.isHeld(service.Spec.Name)
 		if _, isRecorded := s.homes[service.Spec.Name]; !isRecorded && len(model.Volumes) > 0 {
@@ -72,6 +78,19 @@ func (s *State) modelNodes() []placement.Node {
 		maps.DeleteFunc(nodes[i].Labels, isDerived)
 	}
 	return nodes
+}
+
+func (s *State) describeManagers(inventory *backend.Inventory) {
+	inventory.Self = s.nodeNames[s.backend.nodeID]
+	for _, node := range s.nodes {
+		switch status := node.ManagerStatus; {
+		case status == nil:
+		case status.Leader:
+			inventory.Leader = s.nodeNames[node.ID]
+		case status.Reachability != api.ReachabilityReachable:
+			inventory.Unreachable = append(inventory.Unreachable, s.nodeNames[node.ID])
+		}
+	}
 }
 
 // schedulerLimit is many times the second within which a working scheduler gives a task a node, or a reason.

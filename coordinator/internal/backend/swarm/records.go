@@ -31,9 +31,11 @@ type sample struct {
 }
 
 var (
-	settingsRecord  = store.Document[settings]{Name: "swarmplace-settings", Version: 1}
-	samplesRecord   = store.Document[[]sample]{Name: "swarmplace-samples", Version: 1}
-	decisionsRecord = store.Document[[]autopilot.Decision]{Name: "swarmplace-decisions", Version: 1}
+	settingsRecord    = store.Document[settings]{Name: "swarmplace-settings", Version: 1}
+	samplesRecord     = store.Document[[]sample]{Name: "swarmplace-samples", Version: 1}
+	decisionsRecord   = store.Document[[]autopilot.Decision]{Name: "swarmplace-decisions", Version: 1}
+	copiesRecord      = store.Document[[]backend.Copy]{Name: "swarmplace-copies", Version: 1}
+	maintenanceRecord = store.Document[backend.Maintenance]{Name: "swarmplace-maintenance", Version: 1}
 )
 
 // maxSamples is the size of the CS-GMM paper's training set. The oldest give way.
@@ -92,6 +94,20 @@ func (b *Backend) Record(ctx context.Context, decisions ...autopilot.Decision) e
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 	defer cancel()
 	return decisionsRecord.Update(ctx, b.docker, func(log *[]autopilot.Decision) { *log = autopilot.Append(*log, decisions...) })
+}
+
+// RecordCopies implements [backend.Backend].
+func (b *Backend) RecordCopies(ctx context.Context, changes ...backend.Copy) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
+	defer cancel()
+	return copiesRecord.Update(ctx, b.docker, func(copies *[]backend.Copy) { *copies = backend.WithCopies(*copies, changes...) })
+}
+
+// RecordMaintenance implements [backend.Backend].
+func (b *Backend) RecordMaintenance(ctx context.Context, now backend.Maintenance) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return maintenanceRecord.Update(ctx, b.docker, func(m *backend.Maintenance) { *m = now })
 }
 
 // history is what Swarm itself does not remember about a stack's deploys. Its

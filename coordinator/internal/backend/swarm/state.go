@@ -32,6 +32,8 @@ type State struct {
 	removed swarmrules.TaskList
 	// steered holds the specs that Swarm has for the services being steered, by ID. In services they are clean.
 	steered map[string]api.ServiceSpec
+	// stopped has the IDs of the services that are stopped for a move of their data. In services they are without the label.
+	stopped map[string]bool
 	// nodeNames is keyed by node ID, and nodeIDs by name.
 	nodeNames, nodeIDs map[string]string
 
@@ -67,8 +69,12 @@ func (b *Backend) observe(ctx context.Context) (*State, error) {
 			s.removed = append(s.removed, new(task))
 		}
 	}
-	s.steered = map[string]api.ServiceSpec{}
+	s.steered, s.stopped = map[string]api.ServiceSpec{}, map[string]bool{}
 	for i := range s.services {
+		if service := &s.services[i]; isStopped(&service.Spec) {
+			s.stopped[service.ID] = true
+			delete(service.Spec.Labels, stoppedLabel)
+		}
 		if service := &s.services[i]; steering.IsSteered(&service.Spec) {
 			s.steered[service.ID] = service.Spec
 			service.Spec, _ = steering.Clean(service.Spec) // a journal that cannot be read is listed among the leftovers

@@ -158,6 +158,10 @@ func (s *State) leftovers(isWanted func(service string) bool) (found []leftover)
 	for _, service := range s.asStored() {
 		tasks := s.tasks[service.ID]
 		isSteered := steering.IsSteered(&service.Spec)
+		if s.needsStarting(&service) && isWanted(service.Spec.Name) {
+			found = append(found, leftover{service: service.Spec.Name})
+			continue
+		}
 		if hasFailedTrial(&service) || !isWanted(service.Spec.Name) || !isSteered && !steering.IsSteered(service.PreviousSpec) && !s.hasStuckTask(&service) {
 			continue
 		}

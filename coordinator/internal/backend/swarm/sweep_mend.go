@@ -104,6 +104,9 @@ func (l *Lock) mend(ctx context.Context, state *State, isWanted func(service str
 }
 
 func (l *Lock) mendService(ctx context.Context, state *State, service *api.Service) error {
+	if state.needsStarting(service) {
+		return l.startAgain(ctx, state, service)
+	}
 	stored, tasks := state.stored(service), state.tasks[service.ID]
 	s, seen := l.steer(state, service), l.backend.describe(stored, tasks)
 	if !seen.Steered {

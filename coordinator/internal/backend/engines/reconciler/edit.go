@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
@@ -26,8 +27,13 @@ type Edit struct {
 	// Homes is keyed by service. An entry without a host is deleted.
 	Homes map[string]Home `json:"homes,omitempty"`
 	// Adopt also sends those services to their new homes.
-	Adopt bool  `json:"adopt,omitempty"`
-	Move  *Move `json:"move,omitempty"`
+	Adopt bool `json:"adopt,omitempty"`
+	// Stop names services to keep stopped for as long as the lock is held. WhileStopped refuses Homes unless their services are.
+	Stop         []string             `json:"stop,omitempty"`
+	WhileStopped bool                 `json:"while_stopped,omitempty"`
+	Copies       []backend.Copy       `json:"copies,omitempty"`
+	Maintenance  *backend.Maintenance `json:"maintenance,omitempty"`
+	Move         *Move                `json:"move,omitempty"`
 	// Drained is keyed by host ID.
 	Drained   map[string]bool      `json:"drained,omitempty"`
 	Strategy  placement.Strategy   `json:"strategy,omitempty"`
@@ -88,7 +94,12 @@ func (st *Status) apply(e *Edit) error {
 		delete(state.Services, name)
 	}
 	delete(state.Previous, e.Forget)
+	state.Copies = backend.WithCopies(state.Copies, e.Copies...)
+	state.Maintenance = *cmp.Or(e.Maintenance, &state.Maintenance)
 	for name, h := range e.Homes {
+		if e.WhileStopped && !slices.Contains(st.Stopped, name) {
+			return fmt.Errorf("%s %w", name, backend.ErrStartedMeanwhile)
+		}
 		if state.Homes[name] = h; h.HostID == "" {
 			delete(state.Homes, name)
 		}

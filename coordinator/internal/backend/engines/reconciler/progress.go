@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/moby/moby/api/types/container"
+
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 )
 
@@ -140,4 +142,21 @@ func (st *Status) HaveGone(keys []string) (bool, error) {
 		}
 	}
 	return !slices.ContainsFunc(keys, func(key string) bool { return left[key] }), nil
+}
+
+// HaveStopped reports whether no container of some services runs, on the hosts that answer.
+func (st *Status) HaveStopped(names []string) (bool, error) {
+	for _, name := range names {
+		if !slices.Contains(st.Stopped, name) {
+			return false, fmt.Errorf("%s %w", name, backend.ErrStartedMeanwhile)
+		}
+		s := st.State.Services[name]
+		if s != nil && slices.ContainsFunc(s.Slots, func(slot *Slot) bool {
+			state := st.conditionOf(slot.Task).State
+			return state == container.StateRunning || state == container.StateRestarting || state == container.StatePaused
+		}) {
+			return false, nil
+		}
+	}
+	return true, nil
 }

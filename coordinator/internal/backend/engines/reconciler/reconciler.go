@@ -256,6 +256,9 @@ func (r *Reconciler) edit(ctx context.Context, e *Edit) error {
 	if r.Starting || r.Fault != "" {
 		return errors.New(cmp.Or(r.Fault, "the coordinator is still starting"))
 	}
+	if len(e.Stop) > 0 && len(r.lock) == 0 {
+		return ErrOvertaken
+	}
 	draft := r.Status
 	draft.State = r.State.clone()
 	if err := draft.apply(e); err != nil {
@@ -269,6 +272,7 @@ func (r *Reconciler) edit(ctx context.Context, e *Edit) error {
 	if len(e.Put) > 0 {
 		clear(r.Failures)
 	}
+	r.Stopped = append(r.Stopped, e.Stop...)
 	r.step(ctx)
 	return nil
 }

@@ -37,6 +37,14 @@ func (s *Service) updateConfig() swarm.UpdateConfig {
 }
 
 func (u updater) advance(s *Service) {
+	if slices.Contains(u.Stopped, s.Current.Spec.Name) {
+		for _, slot := range s.Slots {
+			if slot.Next = nil; slot.Task != nil {
+				slot.Task.setStopped(true)
+			}
+		}
+		return
+	}
 	active := 0
 	for _, slot := range s.Slots {
 		u.observe(s, slot)

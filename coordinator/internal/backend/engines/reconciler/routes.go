@@ -44,7 +44,7 @@ func (r *Reconciler) Handle(mux *http.ServeMux) {
 	mux.HandleFunc("POST "+LockPath, func(w http.ResponseWriter, req *http.Request) {
 		select {
 		case r.lock <- struct{}{}:
-			defer func() { <-r.lock }()
+			defer r.unlock()
 			w.WriteHeader(http.StatusOK)
 			if http.NewResponseController(w).Flush() == nil {
 				<-req.Context().Done()
@@ -66,12 +66,25 @@ func (r *Reconciler) Handle(mux *http.ServeMux) {
 	})
 }
 
+// unlock lets the services that the holder has stopped start again, at the next step.
+func (r *Reconciler) unlock() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.Stopped) > 0 {
+		r.Stopped = nil
+		for _, w := range r.workers {
+			w.wake()
+		}
+	}
+	<-r.lock
+}
+
 // report is encoded under the lock, so that it shares nothing.
 func (r *Reconciler) report() json.RawMessage {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	st, state := r.Status, *r.State
-	st.State, st.Locked, state.Blobs = &state, len(r.lock) > 0, nil
+	st.State, st.Locked, st.Self, state.Blobs = &state, len(r.lock) > 0, r.fleet.Self, nil
 	if strangers := r.fleet.Strangers; len(strangers) > 0 && st.Fault == "" {
 		// Commands are refused, but failover goes on, since any host could join a Swarm.
 		st.Fault = "the cluster is mixed: the engine at " + strings.Join(strangers, ", ") + " is in a Swarm and this one is not; run `docker swarm leave` there, or stop its agent"

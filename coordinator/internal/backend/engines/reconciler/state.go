@@ -14,6 +14,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/compose"
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/internal/wire"
@@ -30,9 +31,11 @@ type State struct {
 	// Previous has each stack as it was before its last change.
 	Previous map[string][]Version `json:"previous"`
 	// Blobs holds secrets, configs and registry logins by digest. It never leaves the reconciler unsealed.
-	Blobs     map[string][]byte    `json:"blobs"`
-	Strategy  placement.Strategy   `json:"strategy,omitempty"`
-	Decisions []autopilot.Decision `json:"decisions,omitempty"`
+	Blobs       map[string][]byte    `json:"blobs"`
+	Strategy    placement.Strategy   `json:"strategy,omitempty"`
+	Decisions   []autopilot.Decision `json:"decisions,omitempty"`
+	Copies      []backend.Copy       `json:"copies,omitempty"`
+	Maintenance backend.Maintenance  `json:"maintenance,omitzero"`
 }
 
 func newState() *State {

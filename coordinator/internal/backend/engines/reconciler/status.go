@@ -30,6 +30,10 @@ type Status struct {
 	Fault    string   `json:"fault"`
 	Warnings []string `json:"warnings"`
 	Locked   bool     `json:"locked"`
+	// Stopped names the services that the lock's holder keeps stopped. It is not stored, so it ends with the lock.
+	Stopped []string `json:"stopped,omitempty"`
+	// Self is the ID of the coordinator's host.
+	Self string `json:"self,omitempty"`
 }
 
 // failure is what has gone wrong with a task since it last ran well.
@@ -170,9 +174,11 @@ func (st *Status) Inventory() backend.Inventory {
 	inventory := backend.Inventory{
 		Snapshot: placement.Snapshot{Plain: true, Strategy: st.State.Strategy},
 		Busy:     st.Locked, Decisions: st.State.Decisions, Warnings: slices.Clone(st.Warnings),
-		ContainerLabels: map[string]map[string]string{}, Held: map[string]bool{},
+		ContainerLabels: map[string]map[string]string{}, Held: map[string]bool{}, WritableBinds: map[string][]string{},
+		Copies: st.State.Copies, Maintenance: st.State.Maintenance,
 	}
 	names := st.HostNames()
+	inventory.Self, inventory.Leader = names[st.Self], names[st.Self]
 	for _, node := range st.nodes() {
 		model := servicespec.Node(&node, names[node.ID])
 		if survey := st.Up[node.ID]; survey != nil {
@@ -190,7 +196,7 @@ func (st *Status) Inventory() backend.Inventory {
 		if err != nil {
 			inventory.Warnings = append(inventory.Warnings, fmt.Sprintf("ignored in the running service %s: %v", name, err))
 		}
-		inventory.Held[name] = true
+		inventory.Held[name], inventory.WritableBinds[name] = true, servicespec.WritableBinds(&s.Current.Spec)
 		inventory.ContainerLabels[name] = s.Current.Spec.TaskTemplate.ContainerSpec.Labels
 		for _, slot := range s.Slots {
 			c := st.conditionOf(slot.Task)
