@@ -16,7 +16,7 @@ export CGO_ENABLED := 0
 
 LABCTL := go run ./compose/lab/cmd/labctl
 
-.PHONY: build install uninstall package image lint test test-unit test-compat test-lab test-vm test-arm qemu-user chaos fuzz bench lab-up lab-down demo
+.PHONY: build install uninstall package image lint test test-unit test-compat test-lab test-vm test-arm qemu-user postgresql chaos fuzz bench lab-up lab-down demo
 .NOTPARALLEL:
 
 build:
@@ -102,7 +102,14 @@ qemu-user:
 test-arm: qemu-user
 	CI=true SWARMPLACE_LAB_TESTS=all go test -v -count=1 -timeout 30m -run TestTheARMPackages ./e2e
 
-chaos: qemu-user
+# The tests take only its programs, so the package is told to make no server.
+no_server := /etc/postgresql-common/createcluster.d/swarmplace-tests.conf
+postgresql:
+	ls /usr/lib/postgresql/*/bin/pgbench >/dev/null 2>&1 || { apt-get update -q && \
+		echo 'create_main_cluster = false' | install -D -m 644 /dev/stdin $(no_server) && \
+		apt-get install -qy --no-install-recommends postgresql && rm $(no_server); }
+
+chaos: qemu-user postgresql
 	SWARMPLACE_SEQUENCES=500 SWARMPLACE_STACKS=2000 go test -v -count=1 -timeout 1h -run 'TestRandom(Operations|Stacks)' ./coordinator
 	SWARMPLACE_LAB_TESTS=all go test -v -count=1 -timeout 3h ./e2e
 
@@ -111,7 +118,7 @@ fuzz:
 	@set -e; grep -ro --include='*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
 		echo "$$file $$name"; go test "$${file%/*}" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME); done
 
-bench:
+bench: postgresql
 	go test -p 1 -run '^$$' -bench . -timeout 3h ./...
 
 lab-up:

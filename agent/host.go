@@ -101,9 +101,10 @@ func measureFolder(ctx context.Context, root string) (size wire.VolumeSize) {
 			size.Partial = true
 			return ctx.Err()
 		}
-		size.Entries, size.DiskBytes = size.Entries+1, size.DiskBytes+diskBytes(info)
+		diskBytes, names := spaceOf(info)
+		size.Entries, size.DiskBytes = size.Entries+1, size.DiskBytes+diskBytes
 		if info.Mode().IsRegular() {
-			size.Bytes += info.Size()
+			size.Bytes += info.Size() / names
 		}
 		if info.ModTime().After(size.ChangedAt) {
 			size.ChangedAt = info.ModTime().UTC()

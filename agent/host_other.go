@@ -4,4 +4,4 @@ package agent
 
 import "io/fs"
 
-func diskBytes(info fs.FileInfo) int64 { return info.Size() }
+func spaceOf(info fs.FileInfo) (diskBytes, names int64) { return info.Size(), 1 }

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -36,6 +37,13 @@ func TestAVolumeIsMeasuredByItsFiles(t *testing.T) {
 	}
 	if got := measureFolder(t.Context(), root); got.Bytes != 320 || !got.ChangedAt.Equal(changed) || got.Partial || got.Entries != 5 || got.DiskBytes < 320 {
 		t.Errorf("got %+v", got)
+	}
+	linked := t.TempDir()
+	if err := errors.Join(os.WriteFile(linked+"/a", make([]byte, 1<<20), 0o600), os.Link(linked+"/a", linked+"/b")); err != nil {
+		t.Fatal(err)
+	}
+	if got := measureFolder(t.Context(), linked); got.Bytes != 1<<20 || got.DiskBytes >= 2<<20 {
+		t.Errorf("a file with two names gives %+v", got)
 	}
 	if got := measureFolder(t.Context(), filepath.Join(root, "gone")); !got.Partial {
 		t.Errorf("a folder that cannot be read gives %+v", got)

@@ -7,5 +7,11 @@ import (
 	"syscall"
 )
 
-// diskBytes leaves out a file's holes, and counts its last block whole.
-func diskBytes(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }
+// spaceOf leaves out a file's holes, and counts its last block whole. A file with several names has a share under each.
+func spaceOf(info fs.FileInfo) (diskBytes, names int64) {
+	stat := info.Sys().(*syscall.Stat_t)
+	if names = 1; !info.IsDir() {
+		names = max(1, int64(stat.Nlink))
+	}
+	return stat.Blocks * 512 / names, names
+}

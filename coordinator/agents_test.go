@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -42,10 +43,14 @@ type agentScript struct {
 	memoryBytes map[string]int64
 	imageVolume map[string]bool
 	// pullError, if set, says why a pull fails.
-	pullError  func(node string, order wire.Order) string
-	strangers  []string
-	isWorker   bool
-	isFollower bool
+	pullError func(node string, order wire.Order) string
+	// copyFault, if set, is called as each order about a volume begins, and may fail it.
+	copyFault func(wire.CopyOrder) error
+	// eventsWritten counts the Swarm's events that the volumes have taken in.
+	eventsWritten int
+	strangers     []string
+	isWorker      bool
+	isFollower    bool
 }
 
 type hostScript struct {
@@ -55,10 +60,14 @@ type hostScript struct {
 	// paths exist on the host, and remotePaths are those of them on a network file system.
 	paths, remotePaths []string
 	sizes              map[string]wire.VolumeSize
-	unhealthy          bool
-	kills              []wire.Kill
-	keys               string
-	silentSince        time.Time
+	// rows is what each volume holds.
+	rows        map[string][]string
+	bootID      string
+	diskBytes   int64
+	unhealthy   bool
+	kills       []wire.Kill
+	keys        string
+	silentSince time.Time
 	// hasNoAgent says that it has never reported.
 	hasNoAgent bool
 }
@@ -67,7 +76,7 @@ func (s *agentScript) host(name string) *hostScript {
 	if s.hosts[name] == nil {
 		// With the image's size known, no strategy asks a registry for it.
 		images := []wire.Image{{ID: "app", Tags: []string{"app:latest"}, SizeBytes: 10 * mib}}
-		s.hosts[name] = &hostScript{Inventory: wire.Inventory{Images: images}}
+		s.hosts[name] = &hostScript{Inventory: wire.Inventory{Images: images}, rows: map[string][]string{}}
 	}
 	return s.hosts[name]
 }
@@ -168,7 +177,7 @@ func (a *agents) link() agentlink.Link {
 		return is
 	}
 	return agentlink.Link{
-		Load: a.load, Send: a.send, IsManager: isManager,
+		Load: a.load, Send: a.send, Copy: a.copy, IsManager: isManager,
 		IsLeader: func() (is bool) {
 			a.with(func(s *agentScript) { is = !s.isWorker && !s.isFollower })
 			return is
@@ -204,7 +213,8 @@ func (a *agents) load() wire.ClusterLoad {
 func (s *agentScript) report(host memswarm.Host) wire.NodeLoad {
 	own := s.host(host.Name)
 	report := wire.NodeLoad{NodeID: host.ID, Name: host.Name, Inventory: own.Inventory, Kills: own.kills, Keys: own.keys}
-	report.Capacity = metrics.Usage{NanoCPUs: host.NanoCPUs, MemoryBytes: host.MemoryBytes, NetworkBitsPerSec: 1e9}
+	report.Capacity = metrics.Usage{NanoCPUs: host.NanoCPUs, MemoryBytes: host.MemoryBytes, NetworkBitsPerSec: 1e9, DiskBytes: own.diskBytes}
+	report.Volumes = slices.AppendSeq(slices.Clone(own.Volumes), maps.Keys(own.rows))
 	report.Used.MemoryBytes = own.outsideBytes
 	for _, since := range []time.Time{own.silentSince, host.DiedAt} {
 		if !since.IsZero() {
@@ -225,6 +235,7 @@ func (s *agentScript) report(host memswarm.Host) wire.NodeLoad {
 }
 
 func (a *agents) send(_ context.Context, nodeID string, order wire.Order) (answer wire.Answer) {
+	a.writeRows()
 	hosts := a.cluster.Hosts()
 	i := slices.IndexFunc(hosts, func(host memswarm.Host) bool { return host.ID == nodeID })
 	a.mu.Lock()
@@ -245,7 +256,10 @@ func (a *agents) send(_ context.Context, nodeID string, order wire.Order) (answe
 		}
 	}
 	if len(order.Volumes) > 0 {
-		answer.Volumes = a.script.host(name).sizes
+		answer.Volumes = a.script.host(name).measure(hosts[i], order.Volumes)
+	}
+	if order.Host {
+		answer.Host = &wire.HostState{BootID: "boot" + a.script.host(name).bootID, IsUp: true}
 	}
 	if order.Container != "" {
 		answer.Unhealthy = new(a.script.host(name).unhealthy)

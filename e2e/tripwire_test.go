@@ -74,7 +74,10 @@ func (w *tripwire) run(t *testing.T, c cluster, arguments, stack string) lab.Res
 	})
 
 	var stdout, stderr strings.Builder
-	w.command = exec.CommandContext(t.Context(), c.Binary(), strings.Fields(arguments+" --settle 0s --timeout 2m")...)
+	if !strings.Contains(arguments, "--timeout") {
+		arguments += " --timeout 2m"
+	}
+	w.command = exec.CommandContext(t.Context(), c.Binary(), strings.Fields(arguments+" --settle 0s")...)
 	// The time-out also ends a guard that has been cut off.
 	w.command.Env = []string{"HOME=" + folder, "DOCKER_HOST=unix://" + folder + "/docker", "SWARMPLACE_SOCKET=" + folder + "/agent", "SWARMPLACE_CONFIG=/dev/null", "SWARMPLACE_TIMEOUT=30s"}
 	w.command.Stdin, w.command.Stdout, w.command.Stderr = strings.NewReader(withImages(stack)), &stdout, &stderr

@@ -68,6 +68,7 @@ func TestASwarmOfTwoHosts(t *testing.T) {
 		{"the figures agree with docker stats", cluster.compareFigures},
 		{"no request through the mesh fails", cluster.changeUnderAClient},
 		{"a private image moves", cluster.movePrivateImage},
+		{"a volume moves between the packaged agents", cluster.moveVolume},
 		{"taking over a stack restarts nothing", cluster.takeOver},
 		{"a kill for want of memory is learned", cluster.runOutOfMemory},
 		{"users with and without the docker group", cluster.actAsUsers},
@@ -168,6 +169,22 @@ func (c cluster) movePrivateImage() {
 	c.worker.run("docker image prune -af")
 	c.run("swarmplace drain manager --apply --settle 0s")
 	must(c.t, c.runsOn("private", "worker worker"))
+}
+
+func (c cluster) moveVolume() {
+	const (
+		inVolume = "cd /var/lib/docker/volumes/moved_data/_data; "
+		describe = inVolume + "stat -c '%n %F %a %u:%g %h %s %b %y' *; sha256sum noise holes"
+	)
+	c.run("swarmplace data adopt moved_db manager --force")
+	c.deploy("moved", "db: {image: V1, volumes: ['data:/data']}")
+	c.run(inVolume + "head -c 8M /dev/urandom >noise; chown 999:998 noise; chmod 4750 noise; ln noise hard; ln -s /etc out; mkfifo pipe; truncate -s 64M holes; sync")
+	c.run("swarmplace data move moved_db worker --apply --settle 0s", "the copy is verified")
+	must(c.t, c.runsOn("moved_db", "worker"))
+	if want, got := c.run(describe), c.worker.run("sync; "+describe); got != want {
+		c.t.Errorf("the worker has\n%s\nand the manager\n%s", got, want)
+	}
+	c.run("swarmplace data prune --apply; ! docker volume inspect moved_data", "removed")
 }
 
 func (c cluster) takeOver() {

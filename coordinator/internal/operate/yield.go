@@ -95,7 +95,7 @@ func requestToYield(services []placement.Service, yields []placement.Yield) (bac
 	return request, nil
 }
 
-func nodesAfter(service *placement.Service, yields []placement.Yield) (nodes []placement.NodeCount) {
+func nodesAfter(service *placement.Service, yields []placement.Yield) []placement.NodeCount {
 	counts := map[string]int{}
 	for _, replica := range service.Running {
 		counts[replica.Node]++
@@ -105,6 +105,10 @@ func nodesAfter(service *placement.Service, yields []placement.Yield) (nodes []p
 			counts[y.Node]--
 		}
 	}
+	return nodeCounts(counts)
+}
+
+func nodeCounts(counts map[string]int) (nodes []placement.NodeCount) {
 	for _, node := range slices.Sorted(maps.Keys(counts)) {
 		if counts[node] > 0 {
 			nodes = append(nodes, placement.NodeCount{Node: node, Replicas: counts[node]})
