@@ -91,9 +91,9 @@ func TestMaintenanceRestartsEveryEngineUnderAClient(t *testing.T) {
 	if t.Logf("%d probes were answered", answered.Load()); unanswered.Load() > 0 || answered.Load() == 0 {
 		t.Errorf("%d were not", unanswered.Load())
 	}
-	work := c.running("s_work")
-	if t.Log(c.run(0, "swarmplace nodes").Stdout); len(work) != len(c.Nodes) || len(c.plan("rebalance").Moves) > 0 {
-		t.Errorf("it has ended on %v, and a rebalance would make %v", work, c.plan("rebalance").Moves)
-	}
+	must(t, equal(len(c.running("s_work")), len(c.Nodes)))
+	// The samples take a while to show the last moves, and to forget the manager's start.
+	c.wait("a rebalance to have nothing to do", func(context.Context) error { return equal(fmt.Sprint(c.plan("rebalance").Moves), "[]") })
+	t.Log(c.run(0, "swarmplace nodes").Stdout)
 	must(t, c.atRest(t.Context()))
 }

@@ -170,6 +170,9 @@ func (c *candidate) hasBetterDestination(other *candidate) bool {
 }
 
 func (m *mover) allows(c *candidate, cause Cause) bool {
+	if slices.ContainsFunc(c.group, func(o *occupant) bool { return m.undoesTwin(o, c) }) {
+		return false
+	}
 	return m.request.Allow == nil || !slices.ContainsFunc(c.group, func(o *occupant) bool {
 		return !o.isNew && !m.request.Allow(Move{Service: o.service.Name, From: m.nodes[c.from].Name, To: m.nodeName(c.to)}, cause)
 	})
@@ -279,3 +282,13 @@ func (m *mover) largestIn(group []*occupant) int {
 }
 
 var anyExcess = math.Inf(1)
+
+// undoesTwin reports whether another replica of the service has come the other way. Both start afresh, so that swap would change nothing.
+func (m *mover) undoesTwin(o *occupant, c *candidate) bool {
+	if o.isNew || c.to == board.Nowhere || o.service.Replicas < 2 {
+		return false
+	}
+	return slices.ContainsFunc(m.on[c.from], func(other *occupant) bool {
+		return other.seat == o.seat && other.moved && other.origin == m.nodes[c.to].Name
+	})
+}

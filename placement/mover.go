@@ -47,6 +47,8 @@ type occupant struct {
 	service *Service
 	seat    *board.Service
 	number  int
+	// origin names the node that it runs on, if it does.
+	origin string
 	// takes is what its node is surely spared when it leaves, and needs what another must expect.
 	// counts is takes, and the demand that is yet to show.
 	takes, needs, counts board.Vector
@@ -143,6 +145,7 @@ func (m *mover) newOccupant(i, number int, isSettled bool) *occupant {
 	}
 	replica := e.running.Running[number]
 	f := m.footprint(&e.before.demand, replica)
+	o.origin = replica.Node
 	o.takes, o.outlook = m.surelyTakes(&f, replica), outlookOf(e.running, &f.expected)
 	o.obstacle = cmp.Or(e.running.obstacle(), o.service.obstacle())
 	if m.request.MakeRoom && e.running.waiting() > 0 {
