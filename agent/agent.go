@@ -25,6 +25,9 @@ import (
 
 // Agent measures one host. Its methods are safe for concurrent use.
 type Agent struct {
+	// exportHistory is nil unless a daemon runs beside the agent.
+	exportHistory atomic.Pointer[func() []byte]
+
 	config      Config
 	log         *slog.Logger
 	credentials *credentials
@@ -176,6 +179,7 @@ func (a *Agent) Link() agentlink.Link {
 	return agentlink.Link{
 		Load: a.clusterLoad, Sample: a.sample, Members: a.members, IsManager: a.isManager, IsLeader: a.isLeader,
 		Send: a.send, Copy: a.copy, Fleet: a.fleet, Listen: a.listenForRemote,
+		ShareHistory: func(export func() []byte) { a.exportHistory.Store(&export) },
 	}
 }
 

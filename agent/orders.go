@@ -180,6 +180,9 @@ func (a *Agent) carryOut(ctx context.Context, order wire.Order) wire.Answer {
 			answer.Volumes = sizes
 		}
 	}
+	if export := a.exportHistory.Load(); order.History && export != nil {
+		answer.History = (*export)()
+	}
 	if order.Host {
 		answer.Host = a.hostState(ctx)
 	}

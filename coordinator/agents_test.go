@@ -42,12 +42,17 @@ type agentScript struct {
 	hosts       map[string]*hostScript
 	memoryBytes map[string]int64
 	imageVolume map[string]bool
+	// sharedBytes is memory that a service's replicas divide among them.
+	sharedBytes map[string]int64
 	// pullError, if set, says why a pull fails.
 	pullError func(node string, order wire.Order) string
 	// copyFault, if set, is called as each order about a volume begins, and may fail it.
 	copyFault func(wire.CopyOrder) error
 	// eventsWritten counts the Swarm's events that the volumes have taken in.
 	eventsWritten int
+	// exportHistory is the daemon's own, and peerHistory what any other node answers.
+	exportHistory func() []byte
+	peerHistory   []byte
 	strangers     []string
 	isWorker      bool
 	isFollower    bool
@@ -106,7 +111,9 @@ func (a *agents) restart(config coordinator.ServeConfig) {
 	a.mu.Lock()
 	a.listener = listener
 	a.mu.Unlock()
-	config.Docker, config.StateDir = c.Connect().Client, a.stateDir
+	connection := c.Connect()
+	connection.AfterWrite(a.countEventWrites)
+	config.Docker, config.StateDir = connection.Client, a.stateDir
 	config.Logger = slog.New(slog.NewTextHandler(noticeWriter{c}, nil))
 	daemon, err := coordinator.NewDaemon(config, a.link(), a.dial)
 	c.must(err)
@@ -119,6 +126,12 @@ func (a *agents) restart(config coordinator.ServeConfig) {
 		cancel()
 		jobs.Wait()
 		_, _ = listener.Close(), server.Close()
+	}
+}
+
+func (a *agents) countEventWrites(write memswarm.Write) {
+	if write.Name == "swarmplace-events" {
+		a.cluster.eventWrites.Add(1)
 	}
 }
 
@@ -178,6 +191,7 @@ func (a *agents) link() agentlink.Link {
 	}
 	return agentlink.Link{
 		Load: a.load, Send: a.send, Copy: a.copy, IsManager: isManager,
+		ShareHistory: func(export func() []byte) { a.with(func(s *agentScript) { s.exportHistory = export }) },
 		IsLeader: func() (is bool) {
 			a.with(func(s *agentScript) { is = !s.isWorker && !s.isFollower })
 			return is
@@ -198,6 +212,13 @@ func (a *agents) load() wire.ClusterLoad {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	load := wire.ClusterLoad{Version: wire.Version, Strangers: a.script.strangers}
+	for service, bytes := range a.script.sharedBytes {
+		replicas := int64(0)
+		for _, host := range hosts {
+			replicas += int64(len(slices.DeleteFunc(slices.Clone(host.Containers), func(c memswarm.Container) bool { return c.Service != service })))
+		}
+		a.script.memoryBytes[service] = bytes / max(1, replicas)
+	}
 	for _, host := range hosts {
 		if a.script.host(host.Name).hasNoAgent {
 			continue
@@ -257,6 +278,9 @@ func (a *agents) send(_ context.Context, nodeID string, order wire.Order) (answe
 	}
 	if len(order.Volumes) > 0 {
 		answer.Volumes = a.script.host(name).measure(hosts[i], order.Volumes)
+	}
+	if order.History {
+		answer.History = a.script.peerHistory
 	}
 	if order.Host {
 		answer.Host = &wire.HostState{BootID: "boot" + a.script.host(name).bootID, IsUp: true}

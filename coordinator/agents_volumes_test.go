@@ -74,6 +74,9 @@ func (a *agents) copy(ctx context.Context, nodeID, peerID string, order wire.Cop
 			return last.Ended(err)
 		}
 	}
+	if err := a.begin(peerID, order); err != nil {
+		return last.Ended(err)
+	}
 	select {
 	case <-time.After(time.Second):
 	case <-ctx.Done():
@@ -92,9 +95,6 @@ func (a *agents) copy(ctx context.Context, nodeID, peerID string, order wire.Cop
 		delete(own, order.Volume)
 	case wire.CopySend:
 		peer := a.script.host(hosts[peerID].Name).rows
-		if len(peer[order.Volume]) > 0 && !order.MayReplace {
-			return last.Ended(errors.New("the volume there has files"))
-		}
 		if len(usersOn(hosts[peerID])) > 0 || order.IsFinal && len(usersOn(hosts[nodeID])) > 0 {
 			a.cluster.t.Error("a volume was copied while it was in use")
 		}
@@ -102,6 +102,20 @@ func (a *agents) copy(ctx context.Context, nodeID, peerID string, order wire.Cop
 	}
 	last.Sum = fmt.Sprint(len(own[order.Volume]))
 	return last.Ended(nil)
+}
+
+// begin leaves a part of a copy that is cut short, before anything is reported.
+func (a *agents) begin(peerID string, order wire.CopyOrder) (err error) {
+	a.on(strings.TrimPrefix(peerID, "id"), func(h *hostScript) {
+		switch {
+		case order.Action != wire.CopySend:
+		case h.rows[order.Volume] == nil:
+			h.rows[order.Volume] = []string{"a part"}
+		case !order.MayReplace:
+			err = errors.New("the volume there already holds files")
+		}
+	})
+	return err
 }
 
 func (a *agents) rowsOn(node string) (rows []string) {

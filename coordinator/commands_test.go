@@ -174,9 +174,10 @@ func wantEqual[T any](c *cluster, what string, got, want T) {
 
 func (c *cluster) wantNoWrites(do func()) {
 	c.t.Helper()
-	before := c.Writes()
-	if do(); c.Writes() != before {
-		c.t.Errorf("the cluster got %d writes", c.Writes()-before)
+	writes := func() int64 { return c.Writes() - c.eventWrites.Load() }
+	before := writes()
+	if do(); writes() != before {
+		c.t.Errorf("the cluster got %d writes", writes()-before)
 	}
 }
 

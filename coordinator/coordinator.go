@@ -9,6 +9,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/user"
 	"strings"
 	"sync"
 	"time"
@@ -22,6 +24,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm"
 	"github.com/swarmplace/swarmplace/coordinator/internal/operate"
 	"github.com/swarmplace/swarmplace/internal/engineapi"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 )
 
 // Config sets up a [Coordinator]. Only Docker, or else ClusterFile, is required.
@@ -47,6 +50,9 @@ type Config struct {
 	// is called when the lock has been given back. If the process
 	// ends in between, [Coordinator.Sweep] with holder clears up without delay.
 	Guard func(holder string) (dismiss func())
+
+	// isAgent is set for the jobs of an agent, which try again by themselves.
+	isAgent bool
 }
 
 func (c Config) agent() agentapi.Location {
@@ -81,6 +87,16 @@ const connectTimeout = 25 * time.Second
 // reachFunc returns a client for the agent, once it is known whether the engine is in a Swarm.
 type reachFunc func(isPlain bool) (agentapi.Client, error)
 
+// author names the person behind sudo, if there is one. What cannot be found out is left empty.
+func author() eventlog.Author {
+	author := eventlog.Author{By: eventlog.ByCommand, User: os.Getenv("SUDO_USER")}
+	author.Host, _ = os.Hostname()
+	if current, err := user.Current(); err == nil && author.User == "" {
+		author.User = current.Username
+	}
+	return author
+}
+
 // connect chooses the backend.
 func connect(ctx context.Context, config Config, reach reachFunc) (_ *operate.Executor, err error) {
 	var mu sync.Mutex
@@ -91,7 +107,9 @@ func connect(ctx context.Context, config Config, reach reachFunc) (_ *operate.Ex
 			config.Notify(event)
 		}
 	}}
-	e.RequireLive = config.RequireLive
+	if e.RequireLive, e.Author = config.RequireLive, author(); config.isAgent {
+		e.Author.By, e.Author.User = eventlog.ByAgent, ""
+	}
 	if config.ClusterFile != "" {
 		e.Backend, err = file.Open(config.ClusterFile)
 		return e, err
@@ -99,6 +117,9 @@ func connect(ctx context.Context, config Config, reach reachFunc) (_ *operate.Ex
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	docker, host := engineapi.New(config.Docker, config.DockerHeaders), config.Docker.DaemonHost()
+	if !config.isAgent {
+		docker.OnElection = sync.OnceFunc(func() { e.Notify(Event{Notice: "waiting for the Swarm to elect a leader"}) })
+	}
 	if _, err := docker.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true}); err != nil {
 		return nil, fmt.Errorf("cannot reach the Docker engine at %s; %s: %w", host, engineapi.Remedy(host, err), err)
 	}

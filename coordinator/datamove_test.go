@@ -158,6 +158,19 @@ func TestAFailedCopyLeavesTheServiceOnItsData(t *testing.T) {
 	}
 }
 
+func TestACopyThatIsKilledAsItBeginsIsResumed(t *testing.T) {
+	withData(t, []string{database}, func(c *cluster, _ operation) {
+		m := c.command()
+		wait := c.start(m, moveData("n2"))
+		c.eventually("a part to arrive", func() bool { return len(c.agents.rowsOn("n2")) > 0 })
+		if m.kill(); wait() == nil {
+			c.t.Fatal("it was killed too late")
+		}
+		c.run(moveData("n2"))
+		c.wantWhole("n2")
+	})
+}
+
 func TestAServiceThatIsStartedDuringItsStopStaysOnItsData(t *testing.T) {
 	withData(t, []string{database}, func(c *cluster, _ operation) {
 		m := c.command()

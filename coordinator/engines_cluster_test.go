@@ -181,8 +181,9 @@ func (c *plainCluster) reachedFrom(self *plainHost) []*plainHost {
 
 func (c *plainCluster) link(self *plainHost) agentlink.Link {
 	return agentlink.Link{
-		IsManager: func() bool { return true },
-		IsLeader:  func() bool { return true },
+		ShareHistory: func(func() []byte) {},
+		IsManager:    func() bool { return true },
+		IsLeader:     func() bool { return true },
 		Send: func(ctx context.Context, id string, order wire.Order) wire.Answer {
 			return c.send(ctx, self, id, order)
 		},

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -33,6 +34,8 @@ type cluster struct {
 	docker *client.Client
 	// agents is nil where none run.
 	agents *agents
+	// eventWrites counts the writes in which the agent has logged what others did.
+	eventWrites atomic.Int64
 
 	mu      sync.Mutex
 	notices []string

@@ -2,6 +2,8 @@ package coordinator
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/swarmplace/swarmplace/compose"
@@ -30,6 +32,28 @@ func (c *Coordinator) Rollback(ctx context.Context, stack string, options Option
 		return Result{}, backend.NoEarlierVersion(`""`)
 	}
 	return c.executor.Deploy(ctx, "rollback "+stack, backend.Request{Rollback: stack}, options)
+}
+
+// RollbackService is [Coordinator.Rollback] for one of the stack's services, named with or without the stack's prefix.
+func (c *Coordinator) RollbackService(ctx context.Context, stack, service string, options Options) (Result, error) {
+	if stack == "" || service == "" || options.Prune {
+		return Result{}, badinput.Errorf("name a stack and one of its services, and leave out --prune, which is for a whole stack")
+	}
+	view, err := c.executor.Backend.Read(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	hasPrefix := strings.HasPrefix(service, stack+"_")
+	if !hasPrefix || slices.ContainsFunc(view.Inventory().Services, func(s placement.Service) bool { return s.Name == stack+"_"+service }) {
+		service = stack + "_" + service
+	}
+	return c.executor.Deploy(ctx, "rollback "+stack, backend.Request{Rollback: stack, Only: service}, options)
+}
+
+// Autoscale plans the replica counts that load calls for and, if the options say so, applies them. Replicas
+// that have no room make a plan that does not fit. Unlike with a deploy, the others are still applied.
+func (c *Coordinator) Autoscale(ctx context.Context, options AutoscaleOptions) (AutoscaleResult, error) {
+	return c.executor.Autoscale(ctx, options)
 }
 
 // Scale sets the replica counts of services, by name, and places the new replicas.
@@ -113,6 +137,14 @@ func (c *Cluster) StackOf(service string) string { return (*observe.Cluster)(c).
 // CheckStacks refuses a name that no service's stack has.
 func (c *Cluster) CheckStacks(stacks []string) error {
 	return (*observe.Cluster)(c).CheckStacks(stacks)
+}
+
+// Events returns what is known to have changed in the cluster, oldest first.
+func (c *Cluster) Events() ([]LoggedEvent, error) { return (*observe.Cluster)(c).Events() }
+
+// Origins says why each of a service's replicas is where it is. events is from [Cluster.Events].
+func (c *Cluster) Origins(service string, events []LoggedEvent) []Origin {
+	return (*observe.Cluster)(c).Origins(service, events)
 }
 
 // Observe reads the cluster. It writes nothing.

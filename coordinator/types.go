@@ -6,6 +6,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
 	"github.com/swarmplace/swarmplace/coordinator/internal/operate"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 )
 
 type (
@@ -37,6 +38,14 @@ type (
 	MaintainOptions = operate.MaintainOptions
 	// MaintainResult is a plan for some nodes, and how far it has come.
 	MaintainResult = operate.MaintainResult
+	// AutoscaleOptions are the choices about scaling by load.
+	AutoscaleOptions = operate.AutoscaleOptions
+	// AutoscaleResult is a plan, with what the load calls for.
+	AutoscaleResult = operate.AutoscaleResult
+	// LoggedEvent is one change to the cluster, with its time, author and cause.
+	LoggedEvent = eventlog.Event
+	// Origin says why one replica is where it is.
+	Origin = observe.Origin
 	// Decision is one line of the log of moves.
 	Decision = autopilot.Decision
 	// Event is news of an operation.

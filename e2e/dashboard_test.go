@@ -50,6 +50,13 @@ volumes: {data: {}}
 	c.run(0, "swarmplace rebalance --apply --settle 0s --max-moves 1")
 	b.see(`text("#past").includes("moved")`)
 
+	c.run(0, "docker service scale -d shop_web=5")
+	b.see(`all("#events li").map((item) => item.innerText.split(" by ")[0]).join() == "change,move,deploy"`)
+	b.see(`text("#events").includes("shop_web scaled from 4 to 5") && text("#events").includes("deploy by root@manager")`)
+	b.see(`all("#days li").length == 3 && text("#days li:last-child").includes("5 replicas") && all("#days li:last-child path").every((path) => path.getAttribute("d"))`)
+	b.do(chromedp.ScrollIntoView("#days"))
+	b.photograph("timeline")
+
 	b.do(chromedp.Click(`//button[.="shop_db"]`))
 	b.see(`text("#facts").includes("held to big") && text("#verdicts").includes("node.hostname")`)
 	b.photograph("why")
@@ -128,6 +135,7 @@ func TestTheDashboardWithTwoHundredNodesAndMarkup(t *testing.T) {
 	b.do(chromedp.SendKeys("#filter", "onerror"))
 	b.see(`all(".node").length == 1`)
 	b.seeOnlyText(".tasks")
+	b.seeOnlyText("#days")
 	b.do(chromedp.Click(".tasks button"))
 	b.seeOnlyText("#why-title")
 	b.see(`all("#verdicts tr").length == 200`)

@@ -206,7 +206,7 @@ func (c cluster) survivors(before []string) int {
 	return len(slices.DeleteFunc(slices.Clone(before), func(id string) bool { return !slices.Contains(now, id) }))
 }
 
-// fingerprint changes whenever a service, node, secret, config or network is written to.
+// fingerprint changes whenever a service, node, secret, config or network is written to. It leaves out the log of events, which the agents keep.
 func (c cluster) fingerprint() string {
 	c.tb.Helper()
 	if !c.IsSwarm() {
@@ -215,7 +215,7 @@ func (c cluster) fingerprint() string {
 	lines := strings.Split(c.run(0, `for kind in service node secret config; do
 		ids=$(docker $kind ls -q)
 		[ -z "$ids" ] || docker $kind inspect -f "$kind {{.ID}} {{.Version.Index}}" $ids
-	done; docker network ls -qf scope=swarm`).Stdout, "\n")
+	done | grep -v "$(docker config inspect -f '{{.ID}}' swarmplace-events 2>/dev/null | grep . || echo none)"; docker network ls -qf scope=swarm`).Stdout, "\n")
 	slices.Sort(lines)
 	return strings.Join(lines, "\n")
 }

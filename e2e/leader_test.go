@@ -55,6 +55,7 @@ func TestThreeManagersOutliveTheirLeader(t *testing.T) {
 	long(t)
 	c := freshCluster(t)
 	managers := c.Nodes[:3]
+	c.waitFor("swarmplace nodes --format json | grep deviation")
 	c.run(0, "docker node promote big small-1")
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -67,6 +68,13 @@ func TestThreeManagersOutliveTheirLeader(t *testing.T) {
 		"command: [--memory, 200M]", "healthcheck: {test: [CMD, /workload, health], interval: 8s, start_period: 1s}"))
 	for _, n := range managers {
 		c.from(n).waitFor("swarmplace nodes --require-live && swarmplace explain s_app | grep 'memory 20. MiB (history)'")
+	}
+
+	for _, n := range managers[1:] {
+		c.wait(n.Name+" to have the first manager's history", func(ctx context.Context) error {
+			log, err := n.AgentLog(ctx)
+			return cmp.Or(err, equal(strings.Contains(log, "took in another manager's usage history"), true))
+		})
 	}
 
 	for _, moment := range []string{"at rest", "in a move"} {
@@ -82,7 +90,11 @@ func TestThreeManagersOutliveTheirLeader(t *testing.T) {
 			survivor.waitFor("[ $(docker service ps -q -f desired-state=running s_app | grep -c .) = 5 ]")
 		}
 		must(t, leader.Stop(t.Context()))
+		asking := c.startIn(others[0], "swarmplace events s")
 		survivor.awaitElection(leader)
+		if result, err := asking.Wait(t.Context()); err != nil || !strings.Contains(result.Stdout, "s_app created") {
+			t.Errorf("a command that began without a leader gave %v: %v", result, err)
+		}
 		survivor.wantAtRestInTime()
 		next, _ := c.leader(others)
 		survivor.waitFor("docker node ls | grep '" + leader.Name + " .*Down'")

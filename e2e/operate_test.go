@@ -119,7 +119,8 @@ func TestPrometheusAcceptsTheMetricsAndTheRules(t *testing.T) {
 		}
 	}
 	for name := range strings.FieldsSeq(here(t, "../packaging", "grep -o 'swarmplace_[a-z_]*' alerts.yml")) {
-		if !strings.Contains(manager, "# TYPE "+name+" ") {
+		// That one takes a minute to appear, so a test on virtual time looks for it.
+		if name != "swarmplace_service_needed_replicas" && !strings.Contains(manager, "# TYPE "+name+" ") {
 			t.Errorf("the rules use %s, which is not served", name)
 		}
 	}

@@ -28,6 +28,16 @@ groups:
         for: 10m
         annotations:
           summary: Replicas of {{ $labels.service }} wait for a node. Run swarmplace explain {{ $labels.service }}.
+      - alert: SwarmplaceReplicasMissing
+        expr: max by (service) (swarmplace_service_running_replicas) < max by (service) (swarmplace_service_replicas)
+        for: 15m
+        annotations:
+          summary: Service {{ $labels.service }} runs fewer replicas than it should. Run swarmplace ps.
+      - alert: SwarmplaceScalingFallsShort
+        expr: max by (service) (swarmplace_service_needed_replicas) > max by (service) (swarmplace_service_replicas)
+        for: 15m
+        annotations:
+          summary: The load of {{ $labels.service }} calls for more replicas than it may have, or has room for. Run swarmplace autoscale.
       - alert: SwarmplaceHoldErased
         expr: max by (service) (swarmplace_service_unheld) == 1
         for: 2m

@@ -16,3 +16,21 @@ tests:
         exp_alerts:
           - exp_labels: {node: hot, resource: cpu}
             exp_annotations: {summary: Node hot is over its ceiling on cpu. Run swarmplace rebalance.}
+  - input_series:
+      - {series: 'swarmplace_service_replicas{service="web"}', values: 8x30}
+      - {series: 'swarmplace_service_running_replicas{service="web"}', values: 7x30}
+      - {series: 'swarmplace_service_needed_replicas{service="web"}', values: 12x30}
+      - {series: 'swarmplace_service_replicas{service="calm"}', values: 2x30}
+      - {series: 'swarmplace_service_running_replicas{service="calm"}', values: 2x30}
+      - {series: 'swarmplace_service_needed_replicas{service="calm"}', values: 1x30}
+    alert_rule_test:
+      - alertname: SwarmplaceReplicasMissing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {service: web}
+            exp_annotations: {summary: Service web runs fewer replicas than it should. Run swarmplace ps.}
+      - alertname: SwarmplaceScalingFallsShort
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {service: web}
+            exp_annotations: {summary: "The load of web calls for more replicas than it may have, or has room for. Run swarmplace autoscale."}

@@ -83,6 +83,9 @@ type Service struct {
 	// Priority is higher for a more important service. Nil counts as 0. Only a service that has
 	// both it and MinReplicas gives up replicas, and only for a service of higher priority.
 	Priority, MinReplicas *int
+	// ScaleBy is the use per replica that autoscaling aims for, and MaxReplicas the most that it may give. The planner reads neither.
+	ScaleBy     Sizes
+	MaxReplicas *int
 	// Yielded is nil unless the service has given up replicas. See [Service.Owed].
 	Yielded *Yielded
 
@@ -160,4 +163,6 @@ type Replica struct {
 	// Starting says that the replica is too new for Used to be its real size.
 	// The rest of its demand is then counted on top of the node's Used.
 	Starting bool
+	// Unmeasured says that Used lacks a resource that the service is scaled by.
+	Unmeasured bool
 }

@@ -7,7 +7,9 @@ import (
 	"context"
 	"io"
 	"slices"
+	"time"
 
+	"github.com/swarmplace/swarmplace/internal/autoscale"
 	"github.com/swarmplace/swarmplace/internal/badinput"
 	"github.com/swarmplace/swarmplace/placement"
 	"github.com/swarmplace/swarmplace/sim/internal/experiment"
@@ -113,6 +115,17 @@ func Replay(ctx context.Context, cluster ReplayCluster, config Config) (*Report,
 	if err != nil {
 		return nil, badinput.Mark(err)
 	}
+	return run(ctx, e, config)
+}
+
+// Scaling replays a trace as the demand on autoscaled services, beside a model of the Kubernetes Horizontal Pod Autoscaler.
+// shrinkAfter is the agent's setting, and zero is its default. The contenders of config are not used.
+func Scaling(ctx context.Context, shrinkAfter time.Duration, config Config) (*Report, error) {
+	e, err := experiment.Scaling(config.TracePath, cmp.Or(shrinkAfter, autoscale.DefaultShrinkAfter))
+	if err != nil {
+		return nil, badinput.Mark(err)
+	}
+	config.Contenders = []Contender{{Name: experiment.OwnScaler}, {Name: experiment.HPAModel}}
 	return run(ctx, e, config)
 }
 

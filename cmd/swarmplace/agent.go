@@ -65,6 +65,8 @@ SIGHUP makes it read its settings and keys again.`,
 func registerAutomatic(command *cobra.Command, serve *coordinator.ServeConfig) {
 	flags, policy := command.Flags(), &serve.Policy
 	choose(command, &serve.Rebalance, "rebalance", "what the leader's agent does about imbalance", coordinator.RebalanceReport, coordinator.RebalanceOn, coordinator.RebalanceOff)
+	choose(command, &serve.Autoscale, "autoscale", "what the leader's agent does for services with a swarmplace.scale label", coordinator.RebalanceOn, coordinator.RebalanceReport, coordinator.RebalanceOff)
+	registerShrinkAfter(command, &serve.ShrinkAfter)
 	registerCeiling(command, &policy.Options)
 	registerMinGain(command, &policy.MinGainPercent)
 	choose(command, &policy.Options.Goal, "goal", "what automatic moves aim at", placement.Balance, placement.Pack)

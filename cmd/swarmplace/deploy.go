@@ -187,16 +187,21 @@ func (a *app) planCommand() *cobra.Command {
 
 func (a *app) rollbackCommand() *cobra.Command {
 	var flags deployFlags
+	var service string
 	command := &cobra.Command{
 		Use:   "rollback STACK",
 		Short: "Return a stack to the version before its last change",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			return a.carryOut(command.Context(), &flags, func(ctx context.Context, c *coordinator.Coordinator) (coordinator.Result, error) {
+				if command.Flags().Changed("service") {
+					return c.RollbackService(ctx, args[0], service, flags.options)
+				}
 				return c.Rollback(ctx, args[0], flags.options)
 			})
 		},
 	}
+	command.Flags().StringVar(&service, "service", "", "roll back only the service of this `name`")
 	flags.registerChange(command)
 	flags.registerPrune(command)
 	flags.source.registerLive(command)

@@ -192,3 +192,19 @@ func registerPlacement(command *cobra.Command, options *placement.Options) {
 	flags.Float64Var(&options.SAPSO.Temperature, "temperature", 0, "sa-pso and hybrid: temperature at which annealing starts")
 	command.PreRunE = func(*cobra.Command, []string) error { return badinput.Mark(options.Validate()) }
 }
+
+func registerSince(command *cobra.Command, since *time.Time) {
+	command.Flags().Func("since", "start at this `time`, such as 10m, 2026-01-02 or 2026-01-02T15:04:05Z", func(text string) error {
+		if ago, err := time.ParseDuration(text); err == nil {
+			*since = time.Now().Add(-ago)
+			return nil
+		}
+		for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", time.DateOnly} {
+			if at, err := time.ParseInLocation(layout, text, time.Local); err == nil {
+				*since = at
+				return nil
+			}
+		}
+		return errors.New("give a duration such as 10m, or a time such as 2026-01-02T15:04:05Z")
+	})
+}

@@ -56,7 +56,7 @@ func (a *app) explainCommand() *cobra.Command {
 	var options placement.Options
 	command := &cobra.Command{
 		Use:   "explain SERVICE",
-		Short: "Give each node's score for a running service, or the rule that rules it out",
+		Short: "Say why each replica is where it is, and give each node's score or the rule that rules it out",
 		Args:  cobra.ExactArgs(1),
 	}
 	from.register(command)
@@ -75,7 +75,17 @@ func (a *app) explainCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return write(as, plan.Services[0], a.out.Explanation, a.out.ExplanationJSON)
+		events, err := cluster.Events()
+		if err != nil {
+			a.err.Warnings([]string{err.Error()})
+		}
+		origins := cluster.Origins(args[0], events)
+		if as == formatJSON {
+			return a.out.ExplanationJSON(plan.Services[0], origins)
+		}
+		a.out.Explanation(plan.Services[0])
+		a.out.Origins(origins)
+		return nil
 	})
 }
 
@@ -156,13 +166,6 @@ func (a *app) logsCommand() *cobra.Command {
 		}
 		return nil
 	})
-	flags.Func("since", "start at this `time`, such as 10m or 2026-01-02T15:04:05Z", func(text string) (err error) {
-		if ago, err := time.ParseDuration(text); err == nil {
-			options.Since = time.Now().Add(-ago)
-		} else if options.Since, err = time.Parse(time.RFC3339, text); err != nil {
-			return errors.New("give a duration such as 10m, or a time such as 2026-01-02T15:04:05Z")
-		}
-		return nil
-	})
+	registerSince(command, &options.Since)
 	return command
 }

@@ -36,7 +36,7 @@ func TestCompatJSON(t *testing.T) {
 		}
 		add("plan", out.PlanJSON(result, failure))
 		add("rebalance", out.MovesJSON(moves, failure))
-		add("explain", out.ExplanationJSON(service))
+		add("explain", out.ExplanationJSON(service, nil))
 		add("nodes", out.NodesJSON(compat.Filled[coordinator.Cluster](level), compat.Filled[[]placement.NodeStatus](level)))
 		add("ps", out.TasksJSON(compat.Filled[[]coordinator.Task](level), nil))
 		add("decisions", out.DecisionsJSON(compat.Filled[[]coordinator.Decision](level)))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -100,7 +101,7 @@ func (a *app) simulateCommand() *cobra.Command {
 	arguments.register(command)
 	flags.register(command, "ceiling", "overcommit")
 	command.Flags().StringVar(&clusterPath, "cluster", "", "the cluster `file` to place the stack on")
-	command.AddCommand(a.paperCommand(), a.replayCommand())
+	command.AddCommand(a.paperCommand(), a.replayCommand(), a.scalingCommand())
 	return command
 }
 
@@ -147,6 +148,27 @@ func (a *app) replayCommand() *cobra.Command {
 	command.Flags().Lookup("sizes").DefValue = "1,2,4,8"
 	command.Flags().Var((*percent)(&cluster.LoadPercent), "load", "mean load, which sets the total capacity")
 	command.Flags().Var((*percent)(&cluster.OverPercent), "over", "load above which a node counts as over")
+	return command
+}
+
+func (a *app) scalingCommand() *cobra.Command {
+	var flags simulateFlags
+	var shrinkAfter time.Duration
+	command := &cobra.Command{
+		Use:     "autoscale",
+		Short:   "Replay usage as demand on autoscaled services, beside a model of Kubernetes' autoscaler",
+		Example: "  swarmplace simulate autoscale --trace usage.csv",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			return a.simulate(&flags, func(config sim.Config) (*sim.Report, error) {
+				return sim.Scaling(command.Context(), shrinkAfter, config)
+			})
+		},
+	}
+	flags.config.Seed = 1
+	choose(command, &flags.format, "format", "output format", formatText, formatJSON, formatHTML)
+	command.Flags().StringVar(&flags.config.TracePath, "trace", "", "CSV `file` of jobs' CPU use (default: a generated load)")
+	registerShrinkAfter(command, &shrinkAfter)
 	return command
 }
 

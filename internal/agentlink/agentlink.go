@@ -29,6 +29,8 @@ type Link struct {
 	// Copy has a node's agent carry out an order about a volume, and returns the last status. It works on a manager
 	// only. peerID names the node that it is sent to, if it is. report is called at each [wire.CopyBeat].
 	Copy func(ctx context.Context, nodeID, peerID string, order wire.CopyOrder, report func(wire.CopyStatus)) wire.CopyStatus
+	// ShareHistory says where the agent gets the usage history that another manager asks for.
+	ShareHistory func(export func() []byte)
 	// Fleet is empty unless the agent coordinates plain engines.
 	Fleet func() Fleet
 	// Listen returns a listener for the connections of remote commands.

@@ -21,6 +21,10 @@ type Decision struct {
 	// Reason has the figures, and Detail what held the move up or made it fail.
 	Reason string `json:"reason"`
 	Detail string `json:"detail,omitempty"`
+	// User and Host say who made it, and Began when a move began, on the cluster's clock.
+	User  string    `json:"user,omitempty"`
+	Host  string    `json:"host,omitempty"`
+	Began time.Time `json:"began,omitzero"`
 }
 
 // Outcome is what came of a decision.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -97,4 +98,13 @@ func Regains(ctx context.Context, snapshot placement.Snapshot, service *placemen
 		}
 	}
 	return fitting(service, service.Owed())
+}
+
+// RoomFor says whether the automatic mode may now make room for services that grow, and within what bounds.
+func (p Policy) RoomFor(now time.Time, growing []*placement.Service, snapshot placement.Snapshot, past []Decision) (_ placement.MoveRequest, isAllowed bool) {
+	limits := readLimits(now, p, past, nil)
+	bounds := placement.MoveRequest{Seamless: true, Allow: func(move placement.Move, cause placement.Cause) bool {
+		return limits.whyNever(move, cause) == "" && (cause == placement.CauseYield || limits.spent < p.MovesPerHour)
+	}}
+	return bounds, !p.Quiet.Contains(now) && slices.ContainsFunc(growing, func(s *placement.Service) bool { return isImportant(s, snapshot.Services) })
 }

@@ -261,7 +261,8 @@ func describeService(service *placement.Service, stale map[string]bool) serviceE
 	for _, replica := range service.Running {
 		order = append(order, replica.Node)
 		entry.Running[replica.Node]++
-		if replica.Starting {
+		// Both mean that its use is not to be relied on.
+		if replica.Starting = replica.Starting || replica.Unmeasured; replica.Starting {
 			entry.Starting[replica.Node]++
 		}
 		switch {

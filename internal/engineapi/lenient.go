@@ -95,7 +95,7 @@ func (c *Client) Info(ctx context.Context, options client.InfoOptions) (client.S
 
 // NetworkList is lenient.
 func (c *Client) NetworkList(ctx context.Context, options client.NetworkListOptions) (client.NetworkListResult, error) {
-	result, err := c.APIClient.NetworkList(ctx, options)
+	result, err := throughElection(ctx, c, HasLostLeader, func() (client.NetworkListResult, error) { return c.APIClient.NetworkList(ctx, options) })
 	if isUnparsed(err) {
 		_, err = reread(ctx, c, err, "/networks", queryOf(options.Filters, nil), &result.Items)
 	}
@@ -104,7 +104,7 @@ func (c *Client) NetworkList(ctx context.Context, options client.NetworkListOpti
 
 // NetworkInspect is lenient.
 func (c *Client) NetworkInspect(ctx context.Context, id string, options client.NetworkInspectOptions) (client.NetworkInspectResult, error) {
-	result, err := c.APIClient.NetworkInspect(ctx, id, options)
+	result, err := throughElection(ctx, c, HasLostLeader, func() (client.NetworkInspectResult, error) { return c.APIClient.NetworkInspect(ctx, id, options) })
 	if isUnparsed(err) {
 		query := queryOf(nil, map[string]bool{"verbose": options.Verbose})
 		query.Set("scope", options.Scope)
@@ -115,7 +115,7 @@ func (c *Client) NetworkInspect(ctx context.Context, id string, options client.N
 
 // ServiceList is lenient.
 func (c *Client) ServiceList(ctx context.Context, options client.ServiceListOptions) (client.ServiceListResult, error) {
-	result, err := c.APIClient.ServiceList(ctx, options)
+	result, err := throughElection(ctx, c, HasLostLeader, func() (client.ServiceListResult, error) { return c.APIClient.ServiceList(ctx, options) })
 	if isUnparsed(err) {
 		_, err = reread(ctx, c, err, "/services", queryOf(options.Filters, map[string]bool{"status": options.Status}), &result.Items)
 	}
@@ -124,7 +124,7 @@ func (c *Client) ServiceList(ctx context.Context, options client.ServiceListOpti
 
 // ServiceInspect is lenient. Raw is as the engine sent it.
 func (c *Client) ServiceInspect(ctx context.Context, id string, options client.ServiceInspectOptions) (client.ServiceInspectResult, error) {
-	result, err := c.APIClient.ServiceInspect(ctx, id, options)
+	result, err := throughElection(ctx, c, HasLostLeader, func() (client.ServiceInspectResult, error) { return c.APIClient.ServiceInspect(ctx, id, options) })
 	if isUnparsed(err) {
 		query := queryOf(nil, map[string]bool{"insertDefaults": options.InsertDefaults})
 		result.Raw, err = reread(ctx, c, err, "/services/"+url.PathEscape(id), query, &result.Service)
@@ -134,7 +134,7 @@ func (c *Client) ServiceInspect(ctx context.Context, id string, options client.S
 
 // TaskList is lenient.
 func (c *Client) TaskList(ctx context.Context, options client.TaskListOptions) (client.TaskListResult, error) {
-	result, err := c.APIClient.TaskList(ctx, options)
+	result, err := throughElection(ctx, c, HasLostLeader, func() (client.TaskListResult, error) { return c.APIClient.TaskList(ctx, options) })
 	if isUnparsed(err) {
 		_, err = reread(ctx, c, err, "/tasks", queryOf(options.Filters, nil), &result.Items)
 	}

@@ -18,6 +18,9 @@ import (
 // Client is a Docker client that one odd object cannot fail, and that can make requests without Docker's types.
 type Client struct {
 	client.APIClient
+	// OnElection, if set, has requests wait while the Swarm has no leader, and is called at each try.
+	OnElection func()
+
 	raw     *http.Client
 	headers map[string]string
 }
@@ -44,6 +47,10 @@ const maxRefusalBytes = 1 << 20
 // Do returns the body of an answer with status 200. It gives the request the host, the
 // base path and the headers that a proxy in front of the engine may need.
 func (c *Client) Do(ctx context.Context, method, path string, body []byte, login string) (io.ReadCloser, error) {
+	return throughElection(ctx, c, repeatableAfter(method), func() (io.ReadCloser, error) { return c.doOnce(ctx, method, path, body, login) })
+}
+
+func (c *Client) doOnce(ctx context.Context, method, path string, body []byte, login string) (io.ReadCloser, error) {
 	base, isTCP := strings.CutPrefix(c.DaemonHost(), "tcp://")
 	if !isTCP {
 		base = client.DummyHost

@@ -35,6 +35,8 @@ const (
 // Book holds the history of one cluster. The zero value is empty.
 type Book struct {
 	services, images, nodes table
+	// days is keyed by service.
+	days map[string]*Day
 	// round counts the calls of Record, and orders the entries by when they were seen.
 	round uint64
 	// kills holds the IDs of the containers whose out-of-memory kill has been counted.

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,7 +26,8 @@ const (
 	lockWait = 2 * time.Second
 )
 
-var metaBucket, versionKey = []byte("meta"), []byte("version")
+// A file may lack daysBucket, and a release that does not know it passes over it.
+var metaBucket, daysBucket, versionKey = []byte("meta"), []byte("days"), []byte("version")
 
 // ErrNewer means that the file is of a later format. It must not be written to.
 var ErrNewer = errors.New("it was written by a newer swarmplace; upgrade, or move the file away")
@@ -106,7 +108,20 @@ func (b *Book) read(tx *bbolt.Tx) error {
 			return err
 		}
 	}
-	return nil
+	return b.readDays(tx.Bucket(daysBucket))
+}
+
+func (b *Book) readDays(bucket *bbolt.Bucket) error {
+	if bucket == nil {
+		return nil
+	}
+	return bucket.ForEach(func(key, value []byte) error {
+		day := b.day(string(key))
+		if err := json.Unmarshal(value, day); err != nil || !day.isSane() {
+			return fmt.Errorf("the last day of %q is impossible", key)
+		}
+		return nil
+	})
 }
 
 // Save replaces the file in one step, so that a crash or a full disk leaves the last one whole.
@@ -131,19 +146,21 @@ func (b *Book) write(tx *bbolt.Tx) error {
 		err = meta.Put(versionKey, []byte(strconv.Itoa(formatVersion)))
 	}
 	for name, t := range b.tables() {
-		var bucket *bbolt.Bucket
+		err = cmp.Or(err, writeBucket(tx, []byte(name), *t))
+	}
+	return cmp.Or(err, writeBucket(tx, daysBucket, b.days))
+}
+
+func writeBucket[V *entry | *Day](tx *bbolt.Tx, name []byte, values map[string]V) error {
+	bucket, err := tx.CreateBucket(name)
+	// bbolt inserts in linear time unless the keys come in order.
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		var value []byte
 		if err == nil {
-			bucket, err = tx.CreateBucket([]byte(name))
+			value, err = json.Marshal(values[key])
 		}
-		// bbolt inserts in linear time unless the keys come in order.
-		for _, key := range slices.Sorted(maps.Keys(*t)) {
-			var value []byte
-			if err == nil {
-				value, err = json.Marshal((*t)[key])
-			}
-			if err == nil {
-				err = bucket.Put([]byte(key), value)
-			}
+		if err == nil {
+			err = bucket.Put([]byte(key), value)
 		}
 	}
 	return err

@@ -45,10 +45,22 @@ var hints = []hint{
 	{name: "strategy", read: readStrategy, write: writeStrategy},
 	numberHint("priority", math.MinInt32, func(s *placement.Service) **int { return &s.Priority }),
 	numberHint("replicas.min", 0, func(s *placement.Service) **int { return &s.MinReplicas }),
+	numberHint("replicas.max", 1, func(s *placement.Service) **int { return &s.MaxReplicas }),
+	scaleHint("scale.cpus", placement.CPU),
+	scaleHint("scale.memory", placement.Memory),
+	scaleHint("scale.network", placement.Network),
 	{name: strings.TrimPrefix(Yielded, Prefix), read: readYielded, write: writeYielded},
 }
 
 func demandHint(name string, r placement.Resource) hint {
+	return amountHint(name, r, 0, func(s *placement.Service) *placement.Sizes { return &s.Demand })
+}
+
+func scaleHint(name string, r placement.Resource) hint {
+	return amountHint(name, r, 1, func(s *placement.Service) *placement.Sizes { return &s.ScaleBy })
+}
+
+func amountHint(name string, r placement.Resource, lowest int64, field func(*placement.Service) *placement.Sizes) hint {
 	return hint{
 		name: name,
 		read: func(service *placement.Service, _, value string) error {
@@ -56,14 +68,18 @@ func demandHint(name string, r placement.Resource) hint {
 			if err != nil {
 				return err
 			}
-			if service.Demand == nil {
-				service.Demand = placement.Sizes{}
+			if amount < lowest {
+				return errors.New("give an amount above zero, or leave the label out")
 			}
-			service.Demand[r] = amount
+			sizes := field(service)
+			if *sizes == nil {
+				*sizes = placement.Sizes{}
+			}
+			(*sizes)[r] = amount
 			return nil
 		},
 		write: func(service *placement.Service, labels map[string]string) {
-			if amount, ok := service.Demand[r]; ok {
+			if amount, ok := (*field(service))[r]; ok {
 				labels[Prefix+name] = FormatAmount(r, amount)
 			}
 		},
@@ -96,6 +112,10 @@ func Apply(service *placement.Service, labels map[string]string) error {
 		if err := apply(service, key, labels[key]); err != nil {
 			errs = append(errs, &Error{Key: key, Err: err})
 		}
+	}
+	if low, high := service.MinReplicas, service.MaxReplicas; low != nil && high != nil && *low > *high {
+		service.MinReplicas, service.MaxReplicas = nil, nil
+		errs = append(errs, &Error{Key: Prefix + "replicas.max", Err: fmt.Errorf("%d is under replicas.min, which is %d; raise it", *high, *low)})
 	}
 	return errors.Join(errs...)
 }

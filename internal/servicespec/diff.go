@@ -145,7 +145,7 @@ var fileKeys = [][2]string{
 	{"RollbackConfig", "deploy.rollback_config"}, {"EndpointSpec.Mode", "deploy.endpoint_mode"}, {"EndpointSpec", "ports"},
 	{"TaskTemplate.Resources", "deploy.resources"}, {"TaskTemplate.RestartPolicy", "deploy.restart_policy"},
 	{"TaskTemplate.Placement.Platforms", "platforms"}, {"TaskTemplate.Placement", "deploy.placement"},
-	{"TaskTemplate.Networks", "networks"}, {"TaskTemplate.LogDriver", "logging"},
+	{"TaskTemplate.ForceUpdate", "forced restart"}, {"TaskTemplate.Networks", "networks"}, {"TaskTemplate.LogDriver", "logging"},
 	{"Command", "entrypoint"}, {"Args", "command"}, {"Env", "environment"}, {"Dir", "working_dir"}, {"Mounts", "volumes"},
 	{"Hosts", "extra_hosts"}, {"DNSConfig", "dns"}, {"CapabilityAdd", "cap_add"}, {"CapabilityDrop", "cap_drop"},
 	{"StopSignal", "stop_signal"}, {"StopGracePeriod", "stop_grace_period"}, {"ReadOnly", "read_only"}, {"OpenStdin", "stdin_open"},
@@ -163,10 +163,31 @@ func fileKey(field string) string {
 	return strings.ToLower(name)
 }
 
+// Docker repeats the image's name in a label.
+const imageLabel = "Labels" + mapSeparator + convert.LabelImage
+
+// Digests returns a short one of each setting, by its name in a stack file.
+func (f Fields) Digests() map[string]string {
+	const length = 8
+	settings, digests := map[string]Fields{}, map[string]string{}
+	for field, value := range f {
+		key := fileKey(field)
+		if field == imageLabel {
+			continue
+		}
+		if settings[key] == nil {
+			settings[key] = Fields{}
+		}
+		settings[key][field] = value
+	}
+	for key, fields := range settings {
+		digests[key] = Digest(fields)[:length]
+	}
+	return digests
+}
+
 // Settings names, as a stack file does, the settings that are not the same in both.
 func (f Fields) Settings(other Fields) (keys []string) {
-	// Docker repeats the image's name in a label.
-	const imageLabel = "Labels" + mapSeparator + convert.LabelImage
 	f, other = maps.Clone(f), maps.Clone(other)
 	delete(f, imageLabel)
 	delete(other, imageLabel)

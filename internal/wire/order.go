@@ -29,8 +29,9 @@ type Order struct {
 	Container string     `json:"container,omitempty"`
 	Command   *Command   `json:"command,omitempty"`
 	Copy      *CopyOrder `json:"copy,omitempty"`
-	// Host asks how the host is.
-	Host bool `json:"host,omitempty"`
+	// Host asks how the host is, and History for a manager's usage history.
+	Host    bool `json:"host,omitempty"`
+	History bool `json:"history,omitempty"`
 }
 
 // Answer is what came of an [Order].
@@ -50,6 +51,7 @@ type Answer struct {
 	Result      *Result     `json:"result,omitempty"`
 	Copy        *CopyStatus `json:"copy,omitempty"`
 	Host        *HostState  `json:"host,omitempty"`
+	History     []byte      `json:"history,omitempty"`
 }
 
 // HostState tells whether a host has restarted, or is about to.

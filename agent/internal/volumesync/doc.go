@@ -24,4 +24,4 @@ type Progress struct {
 }
 
 // ErrNotEmpty is the error of a receiver that was to find nothing in its folder.
-var ErrNotEmpty = errors.New("the volume there already holds files")
+var ErrNotEmpty = errors.New("the volume there already holds files; --overwrite replaces them")

@@ -17,6 +17,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/images"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
 	"github.com/swarmplace/swarmplace/internal/badinput"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -32,6 +33,8 @@ type Backend interface {
 	// RecordCopies changes the record of copies, as [WithCopies] does, and RecordMaintenance replaces that of maintain. Neither needs a lock.
 	RecordCopies(context.Context, ...Copy) error
 	RecordMaintenance(context.Context, Maintenance) error
+	// RecordEvents edits the log of events, and starts again if another has written it meanwhile. It needs no lock.
+	RecordEvents(ctx context.Context, edit func(*eventlog.Log)) error
 	// Logs calls emit, from one goroutine, with what a service's tasks have printed.
 	Logs(ctx context.Context, service string, options LogOptions, emit func(LogLine)) error
 	// Sweeper returns nil where an operation that dies leaves nothing behind. It takes deadHolder to be dead.
@@ -118,6 +121,8 @@ type Summary struct {
 	LaterMoves []placement.Move
 	// Logins has the registry login that is sent with each service, by name.
 	Logins map[string]string
+	// ChangedByOthers names the services to which another tool is known to have given their version.
+	ChangedByOthers []string
 	// Writes is false if there is nothing to apply.
 	Writes bool
 }
@@ -138,6 +143,10 @@ type Request struct {
 	// Rollback names a stack, and Scale is keyed by service.
 	Rollback string
 	Scale    map[string]uint64
+	// Only, if set, names the one service of Rollback that goes back.
+	Only string
+	// Cause is for the log of events.
+	Cause string
 	// Yielded gives, for services of Scale, the record to write with the count. The others lose theirs.
 	Yielded map[string]*placement.Yielded
 	DeployOptions
@@ -187,6 +196,18 @@ func NoSuchService(name string) error {
 // NoEarlierVersion is the error for a [Request.Rollback] with nothing to return to.
 func NoEarlierVersion(stack string) error {
 	return badinput.Errorf("there is no earlier version of a stack named %s to return to", stack)
+}
+
+// OnlyWanted returns those of a stack's earlier versions that a rollback is for.
+func OnlyWanted[V any](r Request, versions []V, name func(V) string) ([]V, error) {
+	if len(versions) == 0 {
+		return nil, NoEarlierVersion(r.Rollback)
+	}
+	versions = slices.DeleteFunc(slices.Clone(versions), func(v V) bool { return r.Only != "" && name(v) != r.Only })
+	if len(versions) == 0 {
+		return nil, badinput.Errorf("the earlier version of %s has no service named %s; `swarmplace ps %[1]s` lists what runs", r.Rollback, r.Only)
+	}
+	return versions, nil
 }
 
 // NoSuchStack is the error for a name that no service's stack has.

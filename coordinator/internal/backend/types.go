@@ -9,6 +9,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/images"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -27,6 +28,10 @@ type Task struct {
 	Error string
 	// Used is nil when no fresh sample shows the task.
 	Used *placement.Resources
+	// CreatedAt is on the cluster's clock. It is zero if that is unknown.
+	CreatedAt time.Time
+	// RestartOf is when the task before it was created, if that one ended by itself.
+	RestartOf time.Time
 }
 
 // Inventory is a cluster as Docker describes it, before any load is known.
@@ -48,6 +53,11 @@ type Inventory struct {
 	// Decisions is the log of moves, unless DecisionsError says why it cannot be read.
 	Decisions      []autopilot.Decision
 	DecisionsError error
+	// Events reads the log of events, and Sightings gives what that is to be compared with. Both take time on a large cluster, and a cluster file has neither.
+	Events    func() (eventlog.Log, error)
+	Sightings func() eventlog.View
+	// ClockOffset is how far the cluster's clock is ahead of this host's.
+	ClockOffset time.Duration
 	// Copies is the record of those that moves of data have made or left, unless CopiesError says why it cannot be read.
 	Copies      []Copy
 	CopiesError error

@@ -5,18 +5,23 @@ import (
 
 	"github.com/moby/moby/api/types/swarm"
 
+	"github.com/swarmplace/swarmplace/internal/autoscale"
 	"github.com/swarmplace/swarmplace/internal/labels"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
 // KeepYield leaves a service that is deployed again without the replicas that it has given up, and for which there may
-// still be no room. wanted gets the lower count and the record. running is nil for a new service.
+// still be no room. wanted gets the lower count and the record. An autoscaled service keeps its count too. running is nil for a new service.
 func KeepYield(wanted, running *placement.Service) (warning string) {
 	// A version that is rolled back to may date from an earlier yield.
 	wanted.Replicas, wanted.Yielded = wanted.Replicas+wanted.Owed(), nil
 	if running == nil {
 		return ""
+	}
+	// A count of zero, on either side, is a person's wish to stop it or start it.
+	if count := running.Replicas + running.Owed(); autoscale.IsLabelled(wanted) && count > 0 && wanted.Replicas > 0 {
+		wanted.Replicas = autoscale.Clamp(wanted, count)
 	}
 	owed := min(running.Owed(), wanted.Spare(), wanted.Replicas-running.Replicas)
 	if owed <= 0 {
@@ -38,7 +43,8 @@ func (r Request) KeepYieldIn(wanted, running *swarm.ServiceSpec) (warning string
 		before = new(modelOf(running))
 	}
 	after := modelOf(wanted)
-	if warning = KeepYield(&after, before); warning != "" || wanted.Labels[labels.Yielded] != "" {
+	written := after.Replicas
+	if warning = KeepYield(&after, before); warning != "" || after.Replicas != written || wanted.Labels[labels.Yielded] != "" {
 		setCount(wanted, after.Replicas, after.Yielded)
 	}
 	return warning

@@ -1,5 +1,5 @@
 // Package daemon is the coordinator's part of an agent. It serves the API and the dashboard and, while the
-// node is a manager, records the cluster's use, clears up after operations that died, and rebalances.
+// node is a manager, records the cluster's use, logs events, clears up after operations that died, rebalances and scales.
 package daemon
 
 import (
@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/moby/moby/client"
@@ -20,6 +21,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/operate"
 	"github.com/swarmplace/swarmplace/internal/agentlink"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
+	"github.com/swarmplace/swarmplace/internal/autoscale"
 	"github.com/swarmplace/swarmplace/internal/keys"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -41,6 +43,10 @@ type ServeConfig struct {
 	// A Policy without MovesPerHour gets the default for each limit that it leaves at zero.
 	Rebalance RebalanceMode
 	Policy    autopilot.Policy
+	// Autoscale takes the same modes, and defaults to [RebalanceOff] too. ShrinkAfter is how
+	// long fewer replicas must have been enough before some are removed. The default is 10 minutes.
+	Autoscale   RebalanceMode
+	ShrinkAfter time.Duration
 	// RestoreHolds puts back a hold that another tool has erased, while the service is still at its home.
 	RestoreHolds bool
 	Web          WebConfig
@@ -71,6 +77,8 @@ type Daemon struct {
 	agent   agentlink.Link
 	connect connectFunc
 	history *recorder
+	// hasChanged says that the engine has told of a change since the last look, and hasAutoscaled that some service has an aim.
+	hasChanged, hasAutoscaled atomic.Bool
 	// reconciler is nil unless the agent coordinates plain engines.
 	reconciler *reconciler.Reconciler
 }
@@ -116,8 +124,13 @@ func (d *Daemon) Run(ctx context.Context) {
 	if d.config.Rebalance != RebalanceOff {
 		jobs.Go(func() { d.rebalance(ctx) })
 	}
+	if cmp.Or(d.config.Autoscale, RebalanceOff) != RebalanceOff {
+		jobs.Go(func() { d.autoscale(ctx) })
+	}
 	if d.reconciler != nil {
 		jobs.Go(func() { d.reconciler.Run(ctx) })
+	} else {
+		jobs.Go(func() { d.followEngine(ctx) })
 	}
 	jobs.Wait()
 }
@@ -164,6 +177,33 @@ func (d *Daemon) rebalance(ctx context.Context) {
 		}
 		defer func() { next = started.Add(min(restFactor*time.Since(started), policy.Sustain/2)) }()
 		return e.Automatic(ctx, rebalancer, d.config.Rebalance == RebalanceOn)
+	})
+}
+
+// autoscaleEvery is a few samples.
+const autoscaleEvery = 15 * time.Second
+
+// autoscale runs on the leader alone, as rebalance does. It costs nothing until some service has an aim.
+func (d *Daemon) autoscale(ctx context.Context) {
+	fresh := operate.AgentScaling{
+		Scaler: autoscale.Scaler{ShrinkAfter: cmp.Or(d.config.ShrinkAfter, autoscale.DefaultShrinkAfter)}, Policy: d.config.Policy,
+		MayScale: d.config.Autoscale == RebalanceOn, MayMakeRoom: d.config.Rebalance == RebalanceOn,
+	}
+	scaling, lookedAt := fresh, time.Time{}
+	d.repeat(ctx, autoscaleEvery, "scale by load", func(e *operate.Executor) error {
+		if !d.agent.IsLeader() || !d.hasAutoscaled.Load() {
+			return nil
+		}
+		if time.Since(lookedAt) > fresh.Scaler.ShrinkAfter/2+2*autoscaleEvery {
+			scaling = fresh // what was needed meanwhile is unknown
+		}
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+		defer cancel()
+		err := e.AutoscaleOnce(ctx, &scaling)
+		if err == nil {
+			lookedAt = time.Now()
+		}
+		return err
 	})
 }
 

@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/swarmplace/swarmplace/agent"
+	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
 	"github.com/swarmplace/swarmplace/coordinator/internal/dashboard"
+	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
 	"github.com/swarmplace/swarmplace/internal/agentlink"
 	"github.com/swarmplace/swarmplace/internal/history"
 	"github.com/swarmplace/swarmplace/internal/wire"
@@ -25,11 +27,15 @@ const (
 )
 
 // recorder keeps the usage history. Every manager's agent hears every report and
-// keeps its own, so a change of leader hands nothing over.
+// keeps its own, so a change of leader hands nothing over. A new manager starts from a peer's.
 type recorder struct {
 	agent agentlink.Link
 	log   *slog.Logger
-	book  *history.Book
+	// mu guards book.
+	mu   sync.Mutex
+	book *history.Book
+	// hasLearned says that a peer's history has been taken in since the node became a manager.
+	hasLearned atomic.Bool
 	// path is empty if the file there must be left as it is.
 	path    string
 	trends  trends
@@ -47,6 +53,11 @@ func newRecorder(config ServeConfig, link agentlink.Link) *recorder {
 		r.path = ""
 	}
 	r.summary.Store(new(r.book.Summary()))
+	link.ShareHistory(func() []byte {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.book.Export()
+	})
 	return r
 }
 
@@ -57,10 +68,15 @@ func (r *recorder) run(ctx context.Context) {
 	for unsaved := false; ; {
 		select {
 		case <-recording.C:
+			if !r.agent.IsManager() {
+				r.hasLearned.Store(false)
+			}
 			if nodes := r.agent.Load().Nodes; len(nodes) > 0 {
-				r.book.Record(nodes, recordEvery)
+				r.edit(func(book *history.Book) {
+					book.Record(nodes, recordEvery)
+					book.RecordDay(time.Now(), nodes)
+				})
 				r.trends.record(nodes)
-				r.summary.Store(new(r.book.Summary()))
 				unsaved = r.path != ""
 			}
 			continue
@@ -68,7 +84,9 @@ func (r *recorder) run(ctx context.Context) {
 		case <-ctx.Done():
 		}
 		if unsaved {
+			r.mu.Lock()
 			err := r.book.Save(r.path)
+			r.mu.Unlock()
 			if unsaved = err != nil; unsaved {
 				r.log.Warn("cannot save the usage history; it is still served", "error", err)
 			}
@@ -77,6 +95,41 @@ func (r *recorder) run(ctx context.Context) {
 			return
 		}
 	}
+}
+
+func (r *recorder) edit(change func(*history.Book)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(r.book)
+	r.summary.Store(new(r.book.Summary()))
+}
+
+// learnFromPeers asks the other managers for their history, until one has had some.
+func (r *recorder) learnFromPeers(ctx context.Context, cluster *observe.Cluster) {
+	for _, node := range cluster.Snapshot.Nodes {
+		if r.hasLearned.Load() || cluster.Snapshot.Plain || !node.Manager || node.Stale || node.Name == cluster.Inventory().Self {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(ctx, agentapi.Timeout)
+		answer := r.agent.Send(ctx, node.ID, wire.Order{History: true})
+		if cancel(); len(answer.History) == 0 {
+			continue
+		}
+		r.edit(func(book *history.Book) {
+			if err := book.Merge(answer.History); err != nil {
+				r.log.Warn("another manager's usage history cannot be used", "manager", node.Name, "error", err)
+			} else {
+				r.log.Info("took in another manager's usage history", "manager", node.Name)
+			}
+		})
+		r.hasLearned.Store(true)
+	}
+}
+
+func (r *recorder) day(service string) history.Day {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.book.Day(service, time.Now())
 }
 
 // load is the agent's, with the history.

@@ -248,6 +248,6 @@ func (c *cache) observe(ctx context.Context) (_ *dashboard.Cluster, err error) {
 	options := c.config.Policy.Options
 	statuses, err := placement.Survey(cluster.Snapshot, options)
 	return &dashboard.Cluster{
-		Cluster: cluster, Statuses: statuses, Trends: c.history.trends.all(), Options: options, Mode: string(c.config.Rebalance),
+		Cluster: cluster, Statuses: statuses, Trends: c.history.trends.all(), Day: c.history.day, Options: options, Mode: string(c.config.Rebalance),
 	}, err
 }

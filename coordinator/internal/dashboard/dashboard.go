@@ -18,6 +18,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
 	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
+	"github.com/swarmplace/swarmplace/internal/history"
 	"github.com/swarmplace/swarmplace/internal/labels"
 	"github.com/swarmplace/swarmplace/internal/wire"
 	"github.com/swarmplace/swarmplace/placement"
@@ -32,7 +33,9 @@ type Cluster struct {
 	// Statuses runs parallel to the snapshot's nodes, which are in name order.
 	Statuses []placement.NodeStatus
 	// Trends is keyed by node ID.
-	Trends  map[string]Trend
+	Trends map[string]Trend
+	// Day returns a service's last one.
+	Day     func(service string) history.Day
 	Options placement.Options
 	// Mode is the automatic mode's.
 	Mode string
@@ -83,6 +86,9 @@ func Routes(look func(context.Context) (*Cluster, error)) *http.ServeMux {
 	var proposer proposer
 	withCluster("GET /v1/overview", func(w http.ResponseWriter, r *http.Request, cluster *Cluster) {
 		agentapi.Reply(w, overviewOf(cluster, proposer.proposals(r.Context(), cluster)))
+	})
+	withCluster("GET /v1/timeline", func(w http.ResponseWriter, r *http.Request, cluster *Cluster) {
+		agentapi.Reply(w, timelineOf(cluster, r.FormValue("filter")))
 	})
 	withCluster("GET /v1/explain", func(w http.ResponseWriter, r *http.Request, cluster *Cluster) {
 		service := cluster.Service(r.FormValue("service"))
@@ -250,6 +256,12 @@ func explanationOf(cluster *Cluster, service *placement.Service, plan placement.
 	hints := labels.Of(*service)
 	for _, key := range slices.Sorted(maps.Keys(hints)) {
 		fact("Label %s", key+": "+hints[key])
+	}
+	events, _ := cluster.Events() // the timeline says what is wrong with them
+	for _, origin := range cluster.Origins(service.Name, events) {
+		if line := "On " + origin.Node + ": " + origin.Why; !slices.Contains(e.Facts, line) {
+			e.Facts = append(e.Facts, line)
+		}
 	}
 	for _, task := range cluster.Tasks {
 		if line := "A task is " + task.State + ": " + task.Error; task.Service == service.Name && task.Error != "" && !slices.Contains(e.Facts, line) {

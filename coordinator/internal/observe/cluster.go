@@ -226,6 +226,7 @@ func Join(inventory backend.Inventory, load wire.ClusterLoad) Cluster {
 		if container := containers[taskOnNode{task.ID, task.Node}]; container != nil {
 			replica.Used = placement.Resources(container.Used)
 			replica.Starting = container.Running < history.WarmUp
+			replica.Unmeasured = lacksAny(container.Unknown, services[task.Service].ScaleBy)
 			task.Used = &replica.Used
 			delete(containers, taskOnNode{task.ID, task.Node})
 			cluster.hasImageVolume[task.Service] = cluster.hasImageVolume[task.Service] || container.ImageVolume
@@ -250,10 +251,21 @@ func Join(inventory backend.Inventory, load wire.ClusterLoad) Cluster {
 	return cluster
 }
 
+var metricNames = [...]metrics.Resource{metrics.CPU, metrics.Memory, metrics.Network, metrics.Disk, metrics.DiskIO}
+
+func lacksAny(unknown map[metrics.Resource]string, needed placement.Sizes) bool {
+	for r := range needed {
+		if _, isUnknown := unknown[metricNames[r]]; isUnknown {
+			return true
+		}
+	}
+	return false
+}
+
 // Measure gives node the size and load in its agent's report.
 func Measure(node *placement.Node, report *wire.NodeLoad) {
 	capacity := placement.Resources(report.Capacity)
-	for r, name := range [...]metrics.Resource{metrics.CPU, metrics.Memory, metrics.Network, metrics.Disk, metrics.DiskIO} {
+	for r, name := range metricNames {
 		// A size without a load would look idle. CPU and memory go stale instead.
 		_, unmeasured := report.UnknownUse[name]
 		if resource := placement.Resource(r); capacity.Get(resource) > 0 && (!unmeasured || resource <= placement.Memory) {

@@ -11,6 +11,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
 	"github.com/swarmplace/swarmplace/internal/badinput"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -24,7 +25,13 @@ func (e *Executor) Adopt(ctx context.Context, service, node string, force bool) 
 			return p, err
 		}
 		p.result, notices = sharers(&cluster, service), nil
-		p.scope.Services, p.steps = slices.Sorted(maps.Keys(p.result)), []step{setHome{p.result, node}}
+		p.scope.Services = slices.Sorted(maps.Keys(p.result))
+		var changes []eventlog.Change
+		for _, name := range p.scope.Services {
+			changes = append(changes, eventlog.Change{Service: name, Stack: cluster.StackOf(name), Action: "changed its home", From: homeOf(&cluster, name), To: node})
+		}
+		adoption := logAs(eventlog.Home, changes, setHome{p.result, node})
+		adoption.event.Cause, p.steps = "data adopt", []step{adoption}
 		if len(p.result[service]) == 0 {
 			notices = append(notices, "no service is named "+service+" yet, so this waits for its deploy; the name must include the stack's, as in shop_db")
 		}

@@ -24,6 +24,8 @@ type transfer struct {
 	options  MoveOptions
 	from, to placement.Node
 	ticket   string
+	// began is on the cluster's clock.
+	began time.Time
 	// copies are the destination's, one for each volume.
 	copies []backend.Copy
 	// isIdle says that none of the services runs.
@@ -32,6 +34,7 @@ type transfer struct {
 
 func newTransfer(e *Executor, cluster *observe.Cluster, g group, options MoveOptions) *transfer {
 	t := &transfer{Executor: e, group: g, options: options, from: *cluster.Node(g.home), to: *cluster.Node(options.One.To), ticket: rand.Text()}
+	t.began = e.Now().Add(cluster.Inventory().ClockOffset)
 	t.isIdle = !slices.ContainsFunc(cluster.Tasks, func(task backend.Task) bool { return task.Node != "" && slices.Contains(g.services(), task.Service) })
 	for _, volume := range g.volumeNames() {
 		owner := slices.IndexFunc(g.services(), func(name string) bool { return slices.Contains(g.volumes[name], volume) })
@@ -49,7 +52,8 @@ func (t *transfer) names() string { return strings.Join(t.services(), ", ") }
 func (t *transfer) firstRecord(move DataMove) step {
 	for i, volume := range move.Volumes {
 		c := &t.copies[i]
-		isOurs := volume.Resumes && c.State != backend.CopyAsked
+		// A new volume is empty, unless it stands for a folder that may have files already.
+		isOurs := volume.Resumes && c.State != backend.CopyAsked || !volume.Resumes && !volume.Replaces && t.sizes[volume.Name].Device == ""
 		if c.State = backend.CopyAsked; isOurs || t.options.Data.Overwrite {
 			c.State = backend.CopyPartial
 		}

@@ -11,9 +11,6 @@ import (
 	"github.com/swarmplace/swarmplace/placement"
 )
 
-// causeData is the log's cause for a move that takes volumes along.
-const causeData placement.Cause = "data"
-
 // moveData moves the service of options.One with its volumes.
 //
 // The services run while most of it is copied, and no lock is held then. Under the lock they are stopped, the rest is copied and

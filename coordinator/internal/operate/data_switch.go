@@ -14,6 +14,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/internal/wire"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -170,7 +171,9 @@ func (t *transfer) goBack(ctx context.Context) error {
 
 func (t *transfer) log(ctx context.Context, failure error) error {
 	for _, name := range t.services() {
-		move := autopilot.Decision{Service: name, From: t.from.Name, To: t.to.Name, Cause: causeData, Reason: "with " + strings.Join(t.volumes[name], ", ")}
+		move := autopilot.Decision{
+			Began: t.began, Service: name, From: t.from.Name, To: t.to.Name, Cause: eventlog.CauseData, Reason: "with " + strings.Join(t.volumes[name], ", "),
+		}
 		_ = t.logMove(ctx, move, failure) // that returns the failure
 	}
 	return failure

@@ -13,6 +13,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/diff"
 	"github.com/swarmplace/swarmplace/coordinator/internal/images"
 	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
+	"github.com/swarmplace/swarmplace/internal/autoscale"
 	"github.com/swarmplace/swarmplace/internal/badinput"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -34,6 +35,9 @@ type Options struct {
 	Explain bool
 	// Planned, if set, sees a deploy's final plan before anything is changed.
 	Planned func(Result)
+
+	// roomBounds limits what MakeRoom may do.
+	roomBounds placement.MoveRequest
 }
 
 // Result is a plan and, after a deploy, what came of it.
@@ -68,6 +72,8 @@ type plannedDeploy struct {
 type prepared struct {
 	summary    backend.Summary
 	deployment backend.Deployment
+	// event is nil if there is nothing to write.
+	event *logged
 }
 
 // whole returns the result, with all that is done for it.
@@ -109,6 +115,9 @@ func (e *Executor) compare(ctx context.Context, view backend.View, request backe
 	wanted := c.Diff.Request().Services
 	e.Complete(ctx, &c.Cluster, wanted, options.Placement.Strategy)
 	for i := range wanted {
+		if request.Scale != nil {
+			autoscale.ExpectAim(&wanted[i])
+		}
 		c.Diff.Changes[i].Model = wanted[i]
 	}
 	return c, nil
@@ -149,6 +158,14 @@ func (e *Executor) planDeploy(ctx context.Context, view backend.View, request ba
 	}
 	d.review()
 	d.Warnings = slices.Concat(d.summary.Warnings, c.Diff.Warnings, c.clusterWarnings())
+	if request.Rollback != "" {
+		d.Warnings = append(undoneEdits(&c.Cluster, d.summary), d.Warnings...)
+	}
+	for _, wanted := range toPlace.Services {
+		if reason := autoscale.WhyNever(&wanted); reason != "" && request.Stack != nil {
+			d.Warnings = append(d.Warnings, wanted.Name+" is not scaled by load: "+reason)
+		}
+	}
 	if request.DryRun && c.Cluster.Inventory().Busy {
 		d.Warnings = append(d.Warnings, "another operation is under way or was interrupted, so a deploy may find the cluster changed")
 	}
@@ -159,6 +176,8 @@ func (e *Executor) planDeploy(ctx context.Context, view backend.View, request ba
 		if d.room != nil {
 			stepsAfterRoom(&p, &c, request, options)
 		}
+		d.event = logDeploy(request, d, &c.Cluster, p.steps)
+		p.steps = []step{d.event}
 	}
 	return p, nil
 }
@@ -211,8 +230,15 @@ func (e *Executor) Deploy(ctx context.Context, name string, request backend.Requ
 	if request.DryRun {
 		return d.whole(), err
 	}
+	return e.finishDeploy(ctx, name, d, options, err)
+}
+
+// finishDeploy waits for the services, unless their writes have failed with err, and records the outcome.
+func (e *Executor) finishDeploy(ctx context.Context, name string, d plannedDeploy, options Options, err error) (Result, error) {
 	if err == nil && d.Plan.Fits() {
-		d.Outcomes, err = e.verify(ctx, name, d, options)
+		if d.Outcomes, err = e.verify(ctx, name, d, options); err != nil {
+			d.event.fail(ctx, e)
+		}
 	}
 	e.Agent.Count(ctx, agentapi.Count{Counter: "plans", Outcome: outcomeOf(d.Plan, err)})
 	return d.whole(), err

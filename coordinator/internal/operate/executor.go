@@ -16,6 +16,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 )
 
 // Executor acts on one cluster, one operation at a time.
@@ -29,6 +30,8 @@ type Executor struct {
 	// Guard, if set, is called with the lock held, and what it returns once the lock has been given back.
 	Guard func(holder string) (dismiss func())
 	Now   func() time.Time
+	// Author signs its events.
+	Author eventlog.Author
 }
 
 // Close releases the connections to the cluster and to its agent.

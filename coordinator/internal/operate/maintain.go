@@ -263,9 +263,7 @@ func (m *maintenance) awaitReady(ctx context.Context, before *observe.Cluster, e
 // bringBack activates a node, waits until all runs that ran before, and refills it.
 func (m *maintenance) bringBack(ctx context.Context, before *observe.Cluster, entry *backend.MaintainedNode, node *placement.Node) error {
 	availability := availabilityNamed(entry.Was)
-	err := m.runOne(ctx, "maintain "+node.Name, backend.Scope{Node: node.Name}, func(backend.Inventory) (step, error) {
-		return setAvailability{node.ID, availability}, nil
-	})
+	err := m.makeAvailable(ctx, "maintain "+node.Name, node.Name, availability)
 	if err != nil || availability != placement.Active {
 		return err
 	}

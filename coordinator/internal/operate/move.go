@@ -174,7 +174,7 @@ func (e *Executor) movePass(ctx context.Context, options MoveOptions, pass int) 
 		switch {
 		case err != nil || !options.isDue(p.result.Plan):
 		case len(moves.moves) == 0:
-			p.steps = []step{setAvailability{cluster.Node(options.Drain).ID, placement.Drain}}
+			p.steps = []step{changeAvailability(cluster.Node(options.Drain), placement.Drain)}
 		case pass == 0:
 			p.pulls, p.steps = pullsFor(&cluster, moves.moves...), afterYields(p.result.Plan.Plan, moves, false)
 		case pass < drainPasses:

@@ -75,6 +75,7 @@ func (s *moveReplicas) make(ctx context.Context, e *Executor, lock backend.Lock,
 		return err
 	}
 	e.noticef("moving %s from %s to %s", move.Service, move.From, move.To)
+	move.Began = e.Now().Add(s.cluster.Inventory().ClockOffset)
 	return e.logMove(ctx, move, lock.Move(ctx, move.Move(), s.settle))
 }
 
@@ -128,7 +129,8 @@ func (s *moveReplicas) checkNodes(ctx context.Context, e *Executor, move autopil
 
 // logMove records a move that was tried, and returns failure.
 func (e *Executor) logMove(ctx context.Context, move autopilot.Decision, failure error) error {
-	move.At, move.Outcome = e.Now(), autopilot.Moved
+	move = e.signed(move)
+	move.Outcome = autopilot.Moved
 	if failure != nil {
 		move.Outcome, move.Detail = autopilot.Failed, failure.Error()
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/diff"
+	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -17,18 +18,25 @@ func (e *Executor) findRoom(ctx context.Context, c *Comparison, request backend.
 	for _, warning := range e.AskForMoves(ctx, &c.Cluster, toPlace.Services) {
 		(*backend.Warnings)(&c.Cluster.Warnings).Warn(warning)
 	}
-	bounds := placement.MoveRequest{Allow: func(move placement.Move, cause placement.Cause) bool {
-		_, isCounted := request.Scale[move.Service]
-		return whyStays(&c.Cluster, move.Service, cause) == "" && (cause != placement.CauseYield || !isCounted)
-	}}
 	toPlace.Diagnose = false
-	room, err := placement.MakeRoom(ctx, c.Cluster.Snapshot, toPlace, bounds, options.Placement)
+	room, err := placement.MakeRoom(ctx, c.Cluster.Snapshot, toPlace, options.boundsOfRoom(&c.Cluster, request.Scale), options.Placement)
 	for _, warning := range room.Warnings {
 		if !room.Found {
 			c.Cluster.Warnings = append(c.Cluster.Warnings, warning.String())
 		}
 	}
 	return room, err
+}
+
+// boundsOfRoom keeps the services that are being scaled from yielding.
+func (o Options) boundsOfRoom(cluster *observe.Cluster, scaled map[string]uint64) placement.MoveRequest {
+	bounds := o.roomBounds
+	bounds.Allow = func(move placement.Move, cause placement.Cause) bool {
+		_, isScaled := scaled[move.Service]
+		isAllowed := o.roomBounds.Allow == nil || o.roomBounds.Allow(move, cause)
+		return isAllowed && whyStays(cluster, move.Service, cause) == "" && (cause != placement.CauseYield || !isScaled)
+	}
+	return bounds
 }
 
 // withRoom returns a deploy's plan with what the other services do for it first.

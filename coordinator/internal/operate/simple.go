@@ -6,6 +6,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/internal/badinput"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -21,7 +22,15 @@ func (e *Executor) runOne(ctx context.Context, name string, scope backend.Scope,
 // Remove deletes a stack, and reports whether there was one.
 func (e *Executor) Remove(ctx context.Context, stack string) (found bool, err error) {
 	remove := &removeStack{name: stack}
-	err = e.runOne(ctx, "rm "+stack, backend.Scope{Stack: stack}, func(backend.Inventory) (step, error) { return remove, nil })
+	err = e.runOne(ctx, "rm "+stack, backend.Scope{Stack: stack}, func(inventory backend.Inventory) (step, error) {
+		var changes []eventlog.Change
+		for _, service := range inventory.Services {
+			if service.Stack == stack {
+				changes = append(changes, eventlog.Removed(service.Name, stack))
+			}
+		}
+		return logAs(eventlog.Remove, changes, remove), nil
+	})
 	return remove.wasFound, err
 }
 
@@ -47,10 +56,14 @@ func (e *Executor) SetStrategy(ctx context.Context, strategy placement.Strategy)
 
 // Activate lets a node take tasks again.
 func (e *Executor) Activate(ctx context.Context, node string) error {
-	return e.runOne(ctx, "activate "+node, backend.Scope{Node: node}, func(inventory backend.Inventory) (step, error) {
+	return e.makeAvailable(ctx, "activate "+node, node, placement.Active)
+}
+
+func (e *Executor) makeAvailable(ctx context.Context, name, node string, to placement.Availability) error {
+	return e.runOne(ctx, name, backend.Scope{Node: node}, func(inventory backend.Inventory) (step, error) {
 		for _, known := range inventory.Nodes {
 			if known.Name == node {
-				return setAvailability{known.ID, placement.Active}, nil
+				return changeAvailability(&known, to), nil
 			}
 		}
 		return nil, noSuchNode(node)

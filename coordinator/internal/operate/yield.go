@@ -10,6 +10,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/diff"
 	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -131,10 +132,14 @@ func checkYields(tasks []backend.Task, plan placement.Plan, yields []placement.Y
 
 // log adds to the log of moves something that has happened already.
 func (e *Executor) log(ctx context.Context, decision autopilot.Decision) {
-	decision.At = e.Now()
-	if err := e.Backend.Record(ctx, decision); err != nil {
+	if err := e.Backend.Record(ctx, e.signed(decision)); err != nil {
 		e.noticef("this was not logged: %v", err)
 	}
+}
+
+func (e *Executor) signed(d autopilot.Decision) autopilot.Decision {
+	d.At, d.User, d.Host, d.Automatic = e.Now(), e.Author.User, e.Author.Host, d.Automatic || e.Author.By == eventlog.ByAgent
+	return d
 }
 
 // whyStays says why the backend could not carry out a move or a yield of a service as planned, if it could not.
@@ -169,11 +174,12 @@ func (e *Executor) GiveBack(ctx context.Context, name string, options placement.
 		}
 		return e.planDeploy(ctx, view, e.withOptions(request, Options{}), Options{Placement: options})
 	}
+	began := e.Now()
 	d, err := run(ctx, e, op)
 	if err == nil && regained > 0 && d.Plan.Fits() {
 		reason := fmt.Sprintf("there is room again for %d of the replicas that it yielded", regained)
 		e.noticef("%s is scaled up: %s", name, reason)
-		e.log(ctx, autopilot.Decision{Automatic: true, Outcome: autopilot.Regained, Service: name, Cause: placement.CauseYield, Reason: reason})
+		e.log(ctx, autopilot.Decision{Began: began, Automatic: true, Outcome: autopilot.Regained, Service: name, Cause: placement.CauseYield, Reason: reason})
 	}
 	return err
 }

@@ -33,6 +33,8 @@ type Write struct {
 	Number int
 	// Kind is "service", "node", "config", "secret" or "network".
 	Kind, ID string
+	// Name is set for a config that has been created or updated.
+	Name string
 }
 
 // Connect opens a connection, which lasts until it is cut or the test ends.
@@ -69,14 +71,14 @@ func (c *Connection) Cut() {
 	c.swarm.check(c.server.Close())
 }
 
-func (c *Connection) reportWrite(kind, id string) {
+func (c *Connection) reportWrite(kind, id, name string) {
 	c.writes++
 	c.swarm.writes.Add(1)
 	c.mu.Lock()
 	callback := c.afterWrite
 	c.mu.Unlock()
 	if callback != nil {
-		callback(Write{Number: c.writes, Kind: kind, ID: id})
+		callback(Write{Number: c.writes, Kind: kind, ID: id, Name: name})
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/moby/swarmkit/v2/manager/state/store"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -109,7 +110,7 @@ func (c *Connection) writeInTurn(r *http.Request, kind string, apply change) (st
 	defer func() { <-c.turn }()
 	id, err := call(c, r, apply)
 	if err == nil {
-		c.reportWrite(kind, id)
+		c.reportWrite(kind, id, c.swarm.configName(id))
 	}
 	return id, err
 }
@@ -118,4 +119,13 @@ func answer[T any](w http.ResponseWriter, code int, body T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
 	_ = json.NewEncoder(w).Encode(body) // the caller may be gone, and a 204 takes no body
+}
+
+func (s *Swarm) configName(id string) (name string) {
+	s.store.View(func(tx store.ReadTx) {
+		if config := store.GetConfig(tx, id); config != nil {
+			name = config.Spec.Annotations.Name
+		}
+	})
+	return name
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/swarmplace/swarmplace/coordinator"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -111,12 +112,17 @@ func explanationOf(service placement.ServicePlan) *explanationJSON {
 func rounded(value float64) float64 { return math.Round(value*1e6) / 1e6 }
 
 // ExplanationJSON is [Output.Explanation] as JSON.
-func (o Output) ExplanationJSON(service placement.ServicePlan) error {
+func (o Output) ExplanationJSON(service placement.ServicePlan, origins []coordinator.Origin) error {
+	replicas := []originJSON{}
+	for _, origin := range origins {
+		replicas = append(replicas, originJSON(origin))
+	}
 	return o.json(struct {
 		Version  int    `json:"version"`
 		Strategy string `json:"strategy"`
 		Service  string `json:"service"`
 		Unplaced int    `json:"unplaced"`
 		*explanationJSON
-	}{jsonVersion, string(service.Strategy), service.Name, service.Unplaced, explanationOf(service)})
+		Replicas []originJSON `json:"replicas"`
+	}{jsonVersion, string(service.Strategy), service.Name, service.Unplaced, explanationOf(service), replicas})
 }

@@ -13,6 +13,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/agentapi"
@@ -20,6 +21,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/engines/reconciler"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
 	"github.com/swarmplace/swarmplace/internal/badinput"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/internal/wire"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -125,6 +127,24 @@ func (b *Backend) RecordCopies(ctx context.Context, changes ...backend.Copy) err
 // RecordMaintenance implements [backend.Backend].
 func (b *Backend) RecordMaintenance(ctx context.Context, now backend.Maintenance) error {
 	return b.edit(ctx, reconciler.Edit{Maintenance: &now})
+}
+
+// RecordEvents implements [backend.Backend].
+func (b *Backend) RecordEvents(ctx context.Context, edit func(*eventlog.Log)) error {
+	for {
+		v, err := b.observe(ctx)
+		if err != nil {
+			return err
+		}
+		log, before := &v.State.Events, v.State.Events.Generation
+		if edit(log); log.Generation == before {
+			return nil
+		}
+		// Each conflict means that another writer has finished, so this ends.
+		if err := b.edit(ctx, reconciler.Edit{Events: log, EventsAfter: before}); err == nil || !strings.Contains(err.Error(), reconciler.ErrOvertaken.Error()) {
+			return err
+		}
+	}
 }
 
 // lock needs no lease: every edit names the state that it was planned on.

@@ -50,7 +50,7 @@ func (t *target) Prepare(_ context.Context, d diff.Diff, plan placement.Plan) (b
 		}
 	}
 	if isNewVersion {
-		edit.Stack = t.request.StackName()
+		edit.Stack, edit.Only = t.request.StackName(), t.request.Only
 	}
 	writes := len(edit.Put)+len(edit.Remove)+len(edit.Homes) > 0
 	summary := backend.Summary{Diff: d, Warnings: t.Warnings, Logins: t.logins, Writes: writes}

@@ -80,10 +80,7 @@ func fieldsOf(v reconciler.Version) servicespec.Fields {
 func (t *target) versions(ctx context.Context) (versions []reconciler.Version, err error) {
 	switch request := t.request; {
 	case request.Rollback != "":
-		if versions = t.State.Previous[request.Rollback]; len(versions) == 0 {
-			return nil, backend.NoEarlierVersion(request.Rollback)
-		}
-		return versions, nil
+		return backend.OnlyWanted(request, t.State.Previous[request.Rollback], func(v reconciler.Version) string { return v.Spec.Name })
 	case request.Scale != nil:
 		scaled, err := request.Scaled(t.Spec)
 		if err != nil {

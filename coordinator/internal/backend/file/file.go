@@ -13,6 +13,7 @@ import (
 	"github.com/swarmplace/swarmplace/internal/autopilot"
 	"github.com/swarmplace/swarmplace/internal/badinput"
 	"github.com/swarmplace/swarmplace/internal/clusterfile"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/internal/labels"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
@@ -49,6 +50,9 @@ func (*Backend) RecordCopies(context.Context, ...backend.Copy) error { return er
 // RecordMaintenance implements [backend.Backend].
 func (*Backend) RecordMaintenance(context.Context, backend.Maintenance) error { return errNotLive }
 
+// RecordEvents implements [backend.Backend].
+func (*Backend) RecordEvents(context.Context, func(*eventlog.Log)) error { return errNotLive }
+
 // Logs implements [backend.Backend].
 func (*Backend) Logs(context.Context, string, backend.LogOptions, func(backend.LogLine)) error {
 	return errNotLive
@@ -79,6 +83,9 @@ func (b *Backend) Inventory() backend.Inventory {
 
 // Resolve implements [backend.View]. The file stands in for the registry and for the usage history.
 func (b *Backend) Resolve(_ context.Context, request backend.Request) (backend.Target, diff.Stack, error) {
+	if request.Scale != nil && request.DryRun {
+		return target(nil), b.scaled(request.Scale), nil
+	}
 	if request.Stack == nil {
 		return nil, diff.Stack{}, errNotLive
 	}
@@ -111,6 +118,17 @@ func (b *Backend) Resolve(_ context.Context, request backend.Request) (backend.T
 		stack.Services = append(stack.Services, wanted)
 	}
 	return target(warnings), stack, nil
+}
+
+func (b *Backend) scaled(counts map[string]uint64) (stack diff.Stack) {
+	for _, running := range b.snapshot.Services {
+		if count, isScaled := counts[running.Name]; isScaled {
+			wanted := running
+			wanted.Replicas, wanted.Running, wanted.Yielded = int(count), nil, nil
+			stack.Services = append(stack.Services, diff.Service{Model: wanted, Wanted: fieldsOf(wanted), Running: fieldsOf(running)})
+		}
+	}
+	return stack
 }
 
 func (b *Backend) beside(wanted, running placement.Service) diff.Service {

@@ -5,7 +5,7 @@
 //   - steer connects one service to package [steering], which chooses the writes.
 //   - upgrade finds the services that any write would restart, since an older engine stored them.
 //   - lock and claim share the cluster between commands, and sweep* clear up after those that died.
-//   - constraints holds services to their data and levels for good, and records is what is stored in Swarm configs.
+//   - constraints holds services to their data and levels for good, and records, versions and events are what is stored in Swarm configs.
 package swarm
 
 import (

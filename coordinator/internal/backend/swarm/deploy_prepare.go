@@ -84,6 +84,7 @@ func (t *target) Prepare(ctx context.Context, planned diff.Diff, plan placement.
 	if err := errors.Join(refusals...); err != nil || t.request.DryRun {
 		return d, summary, badinput.Mark(err)
 	}
+	summary.ChangedByOthers = d.changedByOthers()
 	return d, summary, d.checkSecrets(ctx)
 }
 

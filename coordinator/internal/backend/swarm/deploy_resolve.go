@@ -76,7 +76,7 @@ func (s *State) Resolve(ctx context.Context, request backend.Request) (_ backend
 func (s *State) stackFor(request backend.Request) (*compose.Stack, error) {
 	switch {
 	case request.Rollback != "":
-		return s.previousVersion(request.Rollback)
+		return s.previousVersion(request)
 	case request.Scale != nil:
 		return request.Scaled(func(name string) *api.ServiceSpec {
 			if current := s.service(name); current != nil {

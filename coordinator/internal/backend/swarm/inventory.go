@@ -11,6 +11,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/lease"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/steering"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/internal/swarmrules"
 	"github.com/swarmplace/swarmplace/placement"
@@ -22,6 +23,8 @@ func (s *State) Inventory() backend.Inventory {
 	inventory.Nodes = s.modelNodes()
 	s.diagnose(&inventory)
 	inventory.Decisions, inventory.DecisionsError = decisionsRecord.Read(s.configs)
+	inventory.Events, inventory.Sightings = func() (eventlog.Log, error) { return eventsRecord.Read(s.configs) }, s.sightings
+	inventory.ClockOffset = s.backend.clockOffset
 	inventory.Copies, inventory.CopiesError = copiesRecord.Read(s.configs)
 	inventory.Maintenance, inventory.MaintenanceError = maintenanceRecord.Read(s.configs)
 	s.readRecords(&inventory)
@@ -58,11 +61,12 @@ func (s *State) Inventory() backend.Inventory {
 		}
 
 		starting := tasks.Where(func(task *api.Task) bool { return swarmrules.IsLive(task) && !swarmrules.IsRunning(task) })
+		restartOf := restarts(tasks)
 		for _, task := range append(tasks.Where(swarmrules.IsRunning), starting...) {
 			inventory.Tasks = append(inventory.Tasks, backend.Task{
 				ID: task.ID, Service: service.Spec.Name, Stack: model.Stack, Slot: task.Slot,
 				Node: s.nodeNames[task.NodeID], Image: servicespec.Image(&task.Spec),
-				State: string(task.Status.State), Error: task.Status.Err,
+				State: string(task.Status.State), Error: task.Status.Err, CreatedAt: task.CreatedAt, RestartOf: restartOf[task.ID],
 			})
 		}
 	}

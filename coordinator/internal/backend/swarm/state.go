@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/moby/moby/api/types/network"
 	api "github.com/moby/moby/api/types/swarm"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/steering"
+	"github.com/swarmplace/swarmplace/internal/engineapi"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/internal/swarmrules"
 )
@@ -47,7 +49,17 @@ type State struct {
 // Read implements [backend.Backend].
 func (b *Backend) Read(ctx context.Context) (backend.View, error) { return b.observe(ctx) }
 
+// observe outlasts an election, which the time-out of one look may not.
 func (b *Backend) observe(ctx context.Context) (*State, error) {
+	for began := time.Now(); ; {
+		state, err := b.look(ctx)
+		if b.docker.OnElection == nil || !engineapi.HasLostLeader(err) || ctx.Err() != nil || time.Since(began) > engineapi.ElectionLimit {
+			return state, err
+		}
+	}
+}
+
+func (b *Backend) look(ctx context.Context) (*State, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	group, ctx := errgroup.WithContext(ctx)

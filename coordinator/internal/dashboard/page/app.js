@@ -42,12 +42,13 @@ function loadRow(load, ceiling) {
   return [name, bar, element("b", "", `${load.percent}%`)];
 }
 
+function shape(tag, attributes) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  return made;
+}
+
 function chart(node) {
-  const shape = (tag, attributes) => {
-    const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-    for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-    return made;
-  };
   // A point below zero is a gap.
   const line = (points) => points.map((percent, i) =>
     percent < 0 ? "" : `${points[i - 1] >= 0 ? "L" : "M"}${100 * i / Math.max(1, points.length - 1)} ${100 - Math.min(percent, 100)}`).join("");
@@ -123,7 +124,7 @@ function draw() {
     update(byId(id), overview[id], (moves) => moves.length ? moves.map((move) => moveItem(move, id === "past")) : [element("li", "empty", none)]);
   }
   // Below many nodes, nobody would find the moves.
-  if (nodes.length > manyNodes && !byId("moves").nextElementSibling) byId("nodes").before(byId("moves"));
+  if (nodes.length > manyNodes && !byId("timeline").nextElementSibling) byId("nodes").before(byId("moves"), byId("timeline"));
   drawNodes();
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -17,8 +18,9 @@ import (
 // Edit is one change to the wanted state, which is made whole or not at all.
 type Edit struct {
 	Version int `json:"version"`
-	// Stack, if set, has its present services saved as the version to roll back to.
+	// Stack, if set, has its present services saved as the version to roll back to, or Only that one of them.
 	Stack  string            `json:"stack,omitempty"`
+	Only   string            `json:"only,omitempty"`
 	Put    []Put             `json:"put,omitempty"`
 	Blobs  map[string][]byte `json:"blobs,omitempty"`
 	Remove []string          `json:"remove,omitempty"`
@@ -38,6 +40,9 @@ type Edit struct {
 	Drained   map[string]bool      `json:"drained,omitempty"`
 	Strategy  placement.Strategy   `json:"strategy,omitempty"`
 	Decisions []autopilot.Decision `json:"decisions,omitempty"`
+	// Events replaces the log, if that still has the generation EventsAfter.
+	Events      *eventlog.Log `json:"events,omitempty"`
+	EventsAfter uint64        `json:"events_after,omitempty"`
 }
 
 // Put creates or changes a service.
@@ -81,9 +86,13 @@ var ErrOvertaken = errors.New("it changed meanwhile, perhaps in a failover; run 
 // apply changes st.State.
 func (st *Status) apply(e *Edit) error {
 	state := st.State
+	if e.Events != nil && e.EventsAfter != state.Events.Generation {
+		return ErrOvertaken
+	}
+	state.Events = *cmp.Or(e.Events, &state.Events)
 	maps.Copy(state.Blobs, e.Blobs)
 	if e.Stack != "" {
-		st.savePrevious(e.Stack)
+		st.savePrevious(e.Stack, e.Only)
 	}
 	for _, p := range e.Put {
 		if err := st.put(p); err != nil {
@@ -144,17 +153,18 @@ func (s *Service) isProven() bool {
 	return s.Rollout != deploying && s.Rollout != Paused || len(s.Earlier) == 0
 }
 
-func (st *Status) savePrevious(stack string) {
-	var versions []Version
+func (st *Status) savePrevious(stack, only string) {
+	versions := slices.DeleteFunc(slices.Clone(st.State.Previous[stack]), func(v Version) bool { return only == "" || v.Spec.Name == only })
 	for _, name := range slices.Sorted(maps.Keys(st.State.Services)) {
 		switch s := st.State.Services[name]; {
-		case s.Stack() != stack:
+		case s.Stack() != stack || only != "" && name != only:
 		case s.isProven():
 			versions = append(versions, s.Current)
 		default:
 			versions = append(versions, s.Earlier[0])
 		}
 	}
+	slices.SortFunc(versions, func(a, b Version) int { return cmp.Compare(a.Spec.Name, b.Spec.Name) })
 	st.State.Previous[stack] = versions
 }
 

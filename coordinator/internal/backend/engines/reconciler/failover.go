@@ -4,7 +4,9 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -100,4 +102,24 @@ func softened(peers []placement.Peer) []placement.Peer {
 		peers[i].Soft = true
 	}
 	return peers
+}
+
+// logFailovers records one event for each host that has been left.
+func (st *Status) logFailovers(moves []placement.Move) {
+	changes := map[string][]eventlog.Change{}
+	for _, move := range moves {
+		change := eventlog.Change{Service: move.Service, Stack: st.State.Services[move.Service].Stack(), Action: "failed over", From: move.From, To: move.To}
+		changes[move.From] = append(changes[move.From], change)
+	}
+	for _, from := range slices.Sorted(maps.Keys(changes)) {
+		cause := from + " went down"
+		if h := st.State.Hosts[st.HostID(from)]; h == nil {
+			cause = "a host has room for it now"
+		} else if h.Drained {
+			cause = from + " was drained"
+		}
+		st.State.Events.Add(eventlog.Event{
+			At: time.Now(), Kind: eventlog.Failover, Author: eventlog.Author{By: eventlog.ByAgent}, Outcome: eventlog.Done, Cause: cause, Changes: changes[from],
+		})
+	}
 }

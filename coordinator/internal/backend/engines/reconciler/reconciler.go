@@ -196,6 +196,7 @@ func (r *Reconciler) step(ctx context.Context) {
 		for _, move := range moves {
 			r.Logger.Info("a replica has a new host", "service", move.Service, "from", move.From, "to", move.To)
 		}
+		r.logFailovers(moves)
 	}
 	for _, s := range r.State.Services {
 		updater{&r.Status, time.Now(), r.replacedAt}.advance(s)

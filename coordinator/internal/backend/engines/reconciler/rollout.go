@@ -86,7 +86,7 @@ func (u updater) advance(s *Service) {
 }
 
 func (s *Service) newTask(slot *Slot) *Task {
-	return &Task{ID: strings.ToLower(rand.Text()[:25]), HostID: slot.HostID, Revision: s.Current.Revision}
+	return &Task{ID: strings.ToLower(rand.Text()[:25]), HostID: slot.HostID, Revision: s.Current.Revision, CreatedAt: time.Now()}
 }
 
 // startsFirst reports whether a slot's next task runs beside its present one.

@@ -16,6 +16,7 @@ import (
 	"github.com/swarmplace/swarmplace/compose"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/internal/wire"
 	"github.com/swarmplace/swarmplace/placement"
@@ -36,6 +37,7 @@ type State struct {
 	Decisions   []autopilot.Decision `json:"decisions,omitempty"`
 	Copies      []backend.Copy       `json:"copies,omitempty"`
 	Maintenance backend.Maintenance  `json:"maintenance,omitzero"`
+	Events      eventlog.Log         `json:"events,omitzero"`
 }
 
 func newState() *State {
@@ -121,9 +123,10 @@ type Slot struct {
 
 // Task is one container.
 type Task struct {
-	ID       string `json:"id"`
-	HostID   string `json:"host_id"`
-	Revision string `json:"revision"`
+	ID        string    `json:"id"`
+	HostID    string    `json:"host_id"`
+	Revision  string    `json:"revision"`
+	CreatedAt time.Time `json:"created_at,omitzero"`
 	// Stopped is wanted while its successor starts, or its host is drained. Resuming follows that, until it runs again.
 	Stopped  bool `json:"stopped,omitempty"`
 	Resuming bool `json:"resuming,omitempty"`

@@ -11,6 +11,7 @@ import (
 	"github.com/moby/moby/api/types/swarm"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
+	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/internal/wire"
 	"github.com/swarmplace/swarmplace/placement"
@@ -176,6 +177,8 @@ func (st *Status) Inventory() backend.Inventory {
 		Busy:     st.Locked, Decisions: st.State.Decisions, Warnings: slices.Clone(st.Warnings),
 		ContainerLabels: map[string]map[string]string{}, Held: map[string]bool{}, WritableBinds: map[string][]string{},
 		Copies: st.State.Copies, Maintenance: st.State.Maintenance,
+		Events:    func() (eventlog.Log, error) { return st.State.Events.Clone(), nil },
+		Sightings: func() eventlog.View { return eventlog.View{Now: time.Now()} },
 	}
 	names := st.HostNames()
 	inventory.Self, inventory.Leader = names[st.Self], names[st.Self]
@@ -202,6 +205,7 @@ func (st *Status) Inventory() backend.Inventory {
 			c := st.conditionOf(slot.Task)
 			entry := backend.Task{Service: name, Stack: s.Stack(), Slot: slot.Number, Image: model.Image, State: string(c.phase), Error: c.reason}
 			if slot.Task != nil {
+				entry.CreatedAt = slot.Task.CreatedAt
 				entry.ID, entry.Image = slot.Task.ID, servicespec.Image(&s.versionOf(slot.Task).Spec.TaskTemplate)
 			}
 			switch {

@@ -15,6 +15,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/store"
+	"github.com/swarmplace/swarmplace/internal/engineapi"
 )
 
 const (
@@ -52,7 +53,7 @@ func (c *Contender) Acquire(ctx context.Context, waiting func(operation string))
 	reported := ""
 	for started := time.Now(); ; {
 		lease, busyWith, err := c.TryAcquire(ctx)
-		if lease != nil || err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		if lease != nil || err != nil && !errors.Is(err, context.DeadlineExceeded) && !engineapi.HasLostLeader(err) {
 			return lease, err
 		}
 		if busyWith != "" && busyWith != reported && time.Since(started) >= mentionAfter {
@@ -94,6 +95,16 @@ func (c *Contender) TryTakeOver(ctx context.Context) (lease *Lease, isUnsure boo
 	return nil, slices.ContainsFunc(names, func(name string) bool { return !c.seen[name].hasRenewed }), nil
 }
 
+// allowForOutage gives each holder time for a renewal, since it cannot have made any while the Swarm did not answer.
+func (c *Contender) allowForOutage() {
+	for name, last := range c.seen {
+		if earliest := time.Now().Add(renewEvery + time.Second - Expiry); last.at.Before(earliest) {
+			last.at = earliest
+			c.seen[name] = last
+		}
+	}
+}
+
 // read returns a nil config if the lock is free.
 func (c *Contender) read(ctx context.Context) (*swarm.Config, roster, error) {
 	// A manager passes each read to the leader, and keeps waiting for one that has lost power.
@@ -104,6 +115,7 @@ func (c *Contender) read(ctx context.Context) (*swarm.Config, roster, error) {
 		return nil, roster{}, nil
 	}
 	if err != nil {
+		c.allowForOutage()
 		return nil, roster{}, fmt.Errorf("read the cluster lock: %w", err)
 	}
 	r, err := readRoster(found.Config)

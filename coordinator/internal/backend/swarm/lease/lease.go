@@ -24,6 +24,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend/swarm/store"
+	"github.com/swarmplace/swarmplace/internal/engineapi"
 )
 
 // ConfigName is the name of the config that exists while the lock is held.
@@ -86,14 +87,38 @@ func (l *Lease) hold(ctx context.Context, configID string, since time.Time) {
 			case <-l.lost.Done():
 				return
 			case <-ticker.C:
-				_ = l.update(l.lost, func(*roster, *entry) {}) // a failure that lasts shows in Check
+				_ = l.updateOnce(l.lost, func(*roster, *entry) {}) // a failure that lasts shows in Check
 			}
 		}
 	}()
 }
 
-// update renews the holder's entry, if it is still there, and lets edit change it and the roster.
+// silenceLimit outlasts a request that waits for a leader that has died, which looks like an engine that hangs.
+const silenceLimit = 25 * time.Second
+
+// update is [Lease.updateOnce], through an election.
 func (l *Lease) update(ctx context.Context, edit func(*roster, *entry)) error {
+	for began := time.Now(); ; {
+		err := l.updateOnce(ctx, edit)
+		limit := silenceLimit
+		if engineapi.HasLostLeader(err) {
+			limit = engineapi.ElectionLimit
+		} else if !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		if time.Since(began) > limit {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(retryEvery):
+		}
+	}
+}
+
+// updateOnce renews the holder's entry, if it is still there, and lets edit change it and the roster.
+func (l *Lease) updateOnce(ctx context.Context, edit func(*roster, *entry)) error {
 	ctx, cancel := context.WithTimeout(ctx, renewEvery)
 	defer cancel()
 	for {
