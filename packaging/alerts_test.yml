@@ -16,7 +16,8 @@ tests:
         exp_alerts:
           - exp_labels: {node: hot, resource: cpu}
             exp_annotations: {summary: Node hot is over its ceiling on cpu. Run swarmplace rebalance.}
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'swarmplace_service_replicas{service="web"}', values: 8x30}
       - {series: 'swarmplace_service_running_replicas{service="web"}', values: 7x30}
       - {series: 'swarmplace_service_needed_replicas{service="web"}', values: 12x30}

@@ -16,6 +16,10 @@ version: 1
 #moves-per-hour: 6
 #quiet-hours: 08:00-18:00
 
+# Scaling of the services that have a swarmplace.scale label: on, report or off.
+#autoscale: on
+#shrink-after: 10m
+
 # Hold a service to its data again when a plain `docker stack deploy` has erased the hold.
 #restore-holds: true
 
