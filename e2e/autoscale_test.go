@@ -68,7 +68,12 @@ func TestAServiceFollowsItsLoad(t *testing.T) {
 		must(t, node.KillAgent(t.Context()))
 	}
 	c.run(0, "docker service scale -d s_client=0")
-	c.wantNoWrites(func() { time.Sleep(2 * time.Minute) }) // that is the replicas' warm-up, and twice the wait before shrinking
+	const version = "docker service inspect -f {{.Version.Index}} s_web"
+	before := c.run(0, version).Stdout
+	time.Sleep(2 * time.Minute) // that is the replicas' warm-up, and twice the wait before shrinking
+	if c.run(0, version).Stdout != before || c.survivors(all) != 6 {
+		t.Error("it was scaled while its agents were silent")
+	}
 	for _, node := range workers {
 		must(t, node.StartAgent(t.Context()))
 	}

@@ -31,7 +31,7 @@ function dayItem(service, timeline) {
   }
   const series = [["replicas", service.replicas, "replicas", 0], ["cpu", service.cpus, "CPU", 2], ["memory", service.memory_mib, "MiB", 0]];
   svg.append(...series.map(([name, points]) => shape("path", { class: name, d: steps(points) })));
-  const peaks = series.map(([name, points, unit, digits]) => element("span", name, ` ${Math.max(...points).toFixed(digits)} ${unit}`));
+  const peaks = series.map(([name, points, unit, digits]) => element("span", name, ` ${Math.max(...points).toFixed(digits)} ${unit}`.replace(" 1 replicas", " 1 replica")));
   return element("li", "", element("div", "title", element("span", "", service.name), element("span", "about", "at most", ...peaks)), svg);
 }
 
