@@ -35,6 +35,9 @@ func (s *shuttle) survive(t *testing.T, name string, fault func(t *testing.T, c 
 			_, err := c.WaitRunning(t.Context(), "s_db", 1)
 			must(t, err)
 			must(t, c.WaitAgents(t.Context()))
+			c.wait("every node to be up", func(context.Context) error {
+				return equal(strings.Contains(c.run(0, "swarmplace nodes").Stdout, "down"), false)
+			})
 			c.run(0, "swarmplace "+s.arguments()+" --settle 0s")
 		})
 		c.wantNoRowLost(s.from, s.to)
