@@ -45,6 +45,8 @@ type Agent struct {
 	kills      latest[[]recentKill]
 	// layerBytes is keyed by container ID.
 	layerBytes latest[map[string]int64]
+	// traffic is nil unless it is measured.
+	traffic latest[*wire.Traffic]
 	// gossip is nil while the node is in no Swarm.
 	gossip atomic.Pointer[gossip]
 
@@ -148,6 +150,9 @@ func (a *Agent) serve(ctx context.Context, self identity) error {
 	children.Go(func() { a.followEngine(ctx) })
 	children.Go(func() { a.followInventory(ctx) })
 	children.Go(func() { a.followLayers(ctx) })
+	if a.config.Traffic {
+		children.Go(func() { a.followTraffic(ctx) })
+	}
 	children.Go(func() { a.measure(ctx, self) })
 	children.Go(func() { a.reportToManagers(ctx, self, g) })
 	children.Go(func() { a.rejoin(ctx, g) })

@@ -80,6 +80,8 @@ type Config struct {
 	Capacity metrics.Usage
 	// HostRoot is where the host's root is mounted, for an agent in a container.
 	HostRoot string
+	// Traffic has the traffic between services measured, which takes more privilege.
+	Traffic bool
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +29,7 @@ type runningContainer struct {
 	taskID, service, image string
 	imageVolume            bool
 	memoryLimitBytes       int64
+	networkOf              map[netip.Addr]string
 }
 
 // containerList is the running containers by ID.
@@ -186,8 +188,8 @@ func describe(details *container.InspectResponse) (c runningContainer) {
 		c.OwnCgroupParent, c.memoryLimitBytes = host.CgroupParent != "", host.Memory
 		c.imageVolume = servicespec.HasImageVolume(details)
 	}
-	if details.NetworkSettings != nil && details.NetworkSettings.Networks["host"] != nil {
-		c.SharedNetwork = true
+	if settings := details.NetworkSettings; settings != nil {
+		c.SharedNetwork, c.networkOf = c.SharedNetwork || settings.Networks["host"] != nil, networksByAddress(settings.Networks)
 	}
 	return c
 }

@@ -26,14 +26,15 @@ const (
 	warmUp = 500 * time.Millisecond
 )
 
-// localReport is this node's latest sample. The pointers to its roster and
-// inventory stay the same for as long as their content does.
+// localReport is this node's latest sample. The pointers to its roster, inventory
+// and traffic stay the same for as long as their content does.
 type localReport struct {
 	taken     time.Time
 	host      metrics.Host
 	use       []wire.UseRow
 	roster    *wire.Roster
 	inventory *wire.Inventory
+	traffic   *wire.Traffic
 }
 
 // message is the report for a receiver that was last sent previous, which may be nil.
@@ -44,6 +45,9 @@ func (r *localReport) message(sequence uint64, previous *localReport) *wire.Repo
 	}
 	if previous == nil || previous.inventory != r.inventory {
 		m.Inventory = r.inventory
+	}
+	if previous == nil || previous.traffic != r.traffic {
+		m.Traffic = r.traffic
 	}
 	return m
 }
@@ -91,7 +95,7 @@ func (a *Agent) takeSample(ctx context.Context, sampler *metrics.Sampler, previo
 	}
 	sample := sampler.Sample(ctx, targets)
 
-	report := &localReport{taken: sample.Taken, host: sample.Host, roster: roster, inventory: a.inventory.get()}
+	report := &localReport{taken: sample.Taken, host: sample.Host, roster: roster, inventory: a.inventory.get(), traffic: a.traffic.get()}
 	cleanReasons(report.host.UnknownCapacity)
 	cleanReasons(report.host.UnknownUse)
 	for i, use := range sample.Containers {

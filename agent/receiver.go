@@ -187,6 +187,7 @@ type nodeState struct {
 	use       []wire.UseRow
 	roster    *wire.Roster
 	inventory *wire.Inventory
+	traffic   *wire.Traffic
 }
 
 // next returns the state after a validated report, or why it is refused.
@@ -196,7 +197,7 @@ func (s nodeState) next(r *wire.Report, node swarmNode) (nodeState, error) {
 	}
 	n := nodeState{
 		sequence: r.Sequence, taken: time.Now().Add(-r.Age), host: r.Host, use: r.Use,
-		roster: cmp.Or(r.Roster, s.roster), inventory: cmp.Or(r.Inventory, s.inventory),
+		roster: cmp.Or(r.Roster, s.roster), inventory: cmp.Or(r.Inventory, s.inventory), traffic: cmp.Or(r.Traffic, s.traffic),
 	}
 	if n.roster == nil || n.inventory == nil {
 		return s, errors.New("the first report must carry the roster and the inventory")
@@ -254,7 +255,7 @@ func (l *loads) list(nodes map[string]swarmNode) []wire.NodeLoad {
 		}
 		s := states[id]
 		load := wire.NodeLoad{
-			NodeID: id, Name: node.name, Age: time.Since(s.taken), Host: s.host,
+			NodeID: id, Name: node.name, Age: time.Since(s.taken), Host: s.host, Traffic: s.traffic,
 			Containers: make([]wire.ContainerLoad, len(s.use)), ContainersError: s.roster.Error, Kills: s.roster.Kills, Keys: s.roster.Keys, Inventory: *s.inventory,
 		}
 		for i, row := range s.use {

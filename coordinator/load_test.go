@@ -20,7 +20,7 @@ var smallNodes = []memswarm.Node{node("n1", 2, "a"), node("n2", 2, "a")}
 func (c *cluster) advice() advice.Advice {
 	c.t.Helper()
 	seen := c.observe()
-	given, err := advice.For(c.t.Context(), seen.Snapshot, placement.Options{}, seen.Held, func(string) bool { return true })
+	given, err := advice.For(c.t.Context(), time.Now(), seen.Snapshot, placement.Options{}, seen.Held, func(string) bool { return true })
 	c.must(err)
 	return given
 }

@@ -11,12 +11,21 @@ import (
 
 // BenchmarkAWorkerWithFiftyContainers watches the real agent of a real worker. An iteration is a minute.
 func BenchmarkAWorkerWithFiftyContainers(b *testing.B) {
+	for _, flag := range []string{"--traffic=false", "--traffic=true"} {
+		b.Run(flag, func(b *testing.B) { watchWorker(b, flag) })
+	}
+}
+
+// watchWorker gives each container 100 connections.
+func watchWorker(b *testing.B, flag string) {
 	c := freshCluster(b)
 	worker := c.Node("big")
 	must(b, worker.StopAgent(b.Context()))
-	c.run(0, "docker service create -q --name many --replicas 50 --constraint node.hostname==big "+lab.WorkloadV1)
-	agent := c.startIn(worker, "swarmplace agent")
-	c.waitFor("[ $(swarmplace ps --format json | grep -c memory_bytes) = 50 ]")
+	const create = "docker service create -q --network talk --endpoint-mode dnsrr "
+	c.run(0, "docker network create -d overlay talk; "+create+"--name sink --constraint node.hostname==small-1 "+lab.WorkloadV1)
+	c.run(0, create+"--name many --replicas 50 --constraint node.hostname==big "+lab.WorkloadV1+" --connections 100 --network 80kbit --peer sink:8080")
+	agent := c.startIn(worker, "swarmplace agent "+flag)
+	c.waitFor("[ $(swarmplace ps --format json | grep -c memory_bytes) = 51 ]")
 	// The first half minute, in which every container is read at every sample, is left out.
 	time.Sleep(30 * time.Second)
 	// The scheduler's count is in nanoseconds, where /proc/PID/stat has hundredths of a second.
@@ -34,6 +43,7 @@ func BenchmarkAWorkerWithFiftyContainers(b *testing.B) {
 		time.Sleep(time.Minute)
 	}
 	b.ReportMetric(100*(cpuTime()-before).Seconds()/time.Since(began).Seconds(), "%core")
+	b.Log(c.run(0, "swarmplace traffic").Stdout)
 	// The proportional size divides each shared page among the processes that map it.
 	for field, unit := range map[string]string{"Pss": "MiB-proportional", "Anonymous": "MiB-anonymous"} {
 		var kibibytes float64

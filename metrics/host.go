@@ -65,7 +65,7 @@ func (s *Sampler) readCPU(ctx context.Context, now time.Time) reading {
 	if err := errors.Join(quotaErr, pinErr); err != nil {
 		return failed(err)
 	}
-	if pinned < limit {
+	if s.quotaHolder = holder; pinned < limit {
 		limit, holder = pinned, pinHolder
 	}
 	r := reading{capacity: int64(len(times)) * 1e9}

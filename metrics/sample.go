@@ -39,6 +39,8 @@ type Host struct {
 	UnknownCapacity map[Resource]string `json:"unknown_capacity,omitempty"`
 	// UnknownUse says why a resource's use is not known.
 	UnknownUse map[Resource]string `json:"unknown_use,omitempty"`
+	// StalledPercent is the share of the last minute for which tasks waited for a resource, where the kernel says that they did.
+	StalledPercent map[Resource]int `json:"stalled_percent,omitempty"`
 }
 
 // Container tells a [Sampler] which container to measure.

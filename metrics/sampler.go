@@ -57,6 +57,9 @@ type Sampler struct {
 	memory      level
 	network     map[string]*duplex
 	containers  map[string]*containerMeter
+	// quotaHolder is the cgroup with the tightest CPU quota around all containers, if one has any.
+	quotaHolder cgroup
+	throttling  throttling
 	// lingering is what stopped containers still add to the averages of rates.
 	lingering Usage
 }
@@ -110,7 +113,7 @@ func (s *Sampler) Sample(ctx context.Context, containers []Container) Sample {
 		record(&sample.Host.Capacity, &sample.Host.UnknownCapacity, resource, r.capacity, r.capacityErr)
 		record(&sample.Host.Used, &sample.Host.UnknownUse, resource, max(0, r.used-*s.lingering.field(resource)), r.usedErr)
 	}
-	s.previous = now
+	sample.Host.StalledPercent, s.previous = s.readStalls(now), now
 	return sample
 }
 

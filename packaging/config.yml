@@ -6,6 +6,9 @@ version: 1
 # What cannot be detected. Most virtual machines give no link speed, and no disk gives one.
 #capacity: {network: 1Gbit, disk-io: 200M}
 
+# Measure the traffic between services. Under systemd, use /usr/share/swarmplace/traffic.conf instead, which also grants the privilege.
+#traffic: true
+
 # The load to stay under, in percent. Managers get 10 points less.
 #ceiling: 80
 

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"math"
 	"slices"
 
 	"github.com/swarmplace/swarmplace/placement/internal/board"
@@ -45,10 +44,7 @@ func burdenOf(group []*occupant, sign int64) burden {
 
 // likelyOn returns the load that node is likely to have on resource r, with the burden.
 func (b *burden) likelyOn(node *board.Node, r int) float64 {
-	likely := node.Outlook.Mean[r] + b.outlook.Mean[r]
-	if variance := node.Outlook.Variance[r] + b.outlook.Variance[r]; variance > 0 {
-		likely += board.LikelyDeviations * math.Sqrt(variance)
-	}
+	likely := node.Outlook.Mean[r] + b.outlook.Mean[r] + board.LikelyDeviations*node.Outlook.DeviationWith(&b.outlook, r)
 	return node.Share(r, max(likely, node.Now[r]+b.now[r]))
 }
 
@@ -62,6 +58,9 @@ func (m *mover) excessWith(b *burden, n int) (excess float64, fits bool) {
 	const nearlyFull = 0.95
 	node := &m.board.Nodes[n]
 	excess = -node.Ceiling
+	if node.Stalled && len(b.group) > 0 {
+		excess = max(hardly, 1-node.Ceiling) // as if it were full
+	}
 	if m.lacksDiskForAny(b.group, n) {
 		excess = 1
 	}

@@ -104,7 +104,7 @@ func (x *search) offerMoves(s *sequence, h hop, nodes []int32, left float64) {
 func (x *search) isOpenTo(group []*occupant, n int) bool {
 	for _, o := range group {
 		isFull := o.seat.MaxPerNode > 0 && o.seat.On(n) >= o.seat.MaxPerNode
-		if !o.seat.Eligible.Has(n) || isFull || !o.isNew && (!x.canTake(n) || x.lacksDiskFor(o.seat, n) && !x.mustFit) {
+		if !o.seat.Eligible.Has(n) || isFull || !o.isNew && (!x.canTake(n) || (x.lacksDiskFor(o.seat, n) || x.board.Nodes[n].Stalled) && !x.mustFit) {
 			return false
 		}
 	}

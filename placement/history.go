@@ -12,6 +12,10 @@ type History struct {
 	Mean, Deviation, Peak Resources
 	// Borrowed says that the figures are those of other services with the same image.
 	Borrowed bool
+	// Together is the part of Deviation in which a service rises with the others.
+	Together Resources
+	// Daily is nil unless a service's hours differ, and do so day after day.
+	Daily *Daily
 }
 
 // size is what to plan for. Memory and disk cannot be squeezed, so they get
@@ -31,13 +35,14 @@ func (h *History) validate() error {
 	if h == nil {
 		return nil
 	}
-	return cmp.Or(h.Mean.validate("mean"), h.Deviation.validate("deviation"), h.Peak.validate("peak"))
+	return cmp.Or(h.Mean.validate("mean"), h.Deviation.validate("deviation"), h.Peak.validate("peak"), h.Together.validate("together"), h.Daily.validate())
 }
 
 func (h *History) outlook() board.Outlook {
 	outlook := board.Outlook{Mean: h.Mean.vector()}
 	for r, deviation := range h.Deviation.vector() {
-		outlook.Variance[r] = deviation * deviation
+		outlook.Together[r] = min(deviation, float64(h.Together.Get(Resource(r))))
+		outlook.Variance[r] = deviation*deviation - outlook.Together[r]*outlook.Together[r]
 	}
 	return outlook
 }
@@ -51,7 +56,7 @@ func outlookOf(service *Service, steady *Resources) board.Outlook {
 	learned := service.History.outlook()
 	for r := range Resource(resourceCount) {
 		if _, isDeclared := service.Demand[r]; !isDeclared && learned.Mean[r] > 0 {
-			outlook.Mean[r], outlook.Variance[r] = learned.Mean[r], learned.Variance[r]
+			outlook.Mean[r], outlook.Variance[r], outlook.Together[r] = learned.Mean[r], learned.Variance[r], learned.Together[r]
 		}
 	}
 	return outlook
@@ -65,8 +70,8 @@ func (e *entry) burst() *board.Outlook {
 	var burst board.Outlook
 	learned := e.wanted.History.outlook()
 	for r := range Resource(resourceCount) {
-		if e.demand.Source(r) == FromHistory && learned.Variance[r] > 0 {
-			burst.Mean[r], burst.Variance[r] = learned.Mean[r]-float64(e.demand.Get(r)), learned.Variance[r]
+		if e.demand.Source(r) == FromHistory && learned.Deviation(int(r)) > 0 {
+			burst.Mean[r], burst.Variance[r], burst.Together[r] = learned.Mean[r]-float64(e.demand.Get(r)), learned.Variance[r], learned.Together[r]
 		}
 	}
 	return &burst

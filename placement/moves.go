@@ -82,6 +82,10 @@ const (
 	CausePreference Cause = "preference"
 	// CauseBalance uses a node that is much emptier.
 	CauseBalance Cause = "balance"
+	// CauseTraffic brings a replica to the services that it talks to.
+	CauseTraffic Cause = "traffic"
+	// CauseForecast relieves a node that is about to be over its ceiling, going by its services' usual days.
+	CauseForecast Cause = "forecast"
 	// CausePack and CauseDrain empty a node.
 	CausePack  Cause = "pack"
 	CauseDrain Cause = "drain"

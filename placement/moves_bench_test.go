@@ -48,7 +48,7 @@ func BenchmarkMoves(b *testing.B) {
 		}
 	}
 	advise := func(snapshot placement.Snapshot) (int, error) {
-		_, err := advice.For(b.Context(), snapshot, placement.Options{}, nil, func(string) bool { return true })
+		_, err := advice.For(b.Context(), time.Now(), snapshot, placement.Options{}, nil, func(string) bool { return true })
 		return 0, err
 	}
 	for _, test := range []struct {

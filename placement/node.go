@@ -13,6 +13,8 @@ type Snapshot struct {
 	Homes []Home
 	// Samples describe earlier deploys, for the strategies that learn.
 	Samples []Sample
+	// Traffic is what has been measured, also of services that are gone.
+	Traffic []Traffic
 }
 
 // Sample is what one replica of a deployed service asked for.
@@ -48,6 +50,8 @@ type Node struct {
 	Used Resources
 	// Stale says that there is no fresh measurement, so that Used is at best a last known figure.
 	Stale bool
+	// Stalled lists the resources that its tasks spend much of their time waiting for. It then counts as having no room.
+	Stalled []Resource
 	// Sustained is the part of Used that has lasted some minutes and is not on its way
 	// out. Outside is the history of what the node uses besides its replicas. Either may be nil.
 	Sustained *Resources

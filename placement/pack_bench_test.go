@@ -68,11 +68,11 @@ func (c vectorCase) pack(b *testing.B, budget *time.Duration) (bins int, elapsed
 	return c.binsUsed(b, plan), elapsed
 }
 
-func timedPlan(b *testing.B, snapshot placement.Snapshot, services []placement.Service, options placement.Options) (placement.Plan, time.Duration) {
+func timedPlan(tb testing.TB, snapshot placement.Snapshot, services []placement.Service, options placement.Options) (placement.Plan, time.Duration) {
 	start := time.Now()
-	plan, err := placement.Place(b.Context(), snapshot, placement.Request{Services: services}, options)
+	plan, err := placement.Place(tb.Context(), snapshot, placement.Request{Services: services}, options)
 	if err != nil {
-		b.Fatal(err)
+		tb.Fatal(err)
 	}
 	return plan, time.Since(start)
 }

@@ -205,8 +205,10 @@ func (p *problem) nodeWarnings(received []bool) []Warning {
 			continue
 		}
 		node := &p.board.Nodes[n]
-		if node.OverCeiling(&none) {
-			r, load := node.Fullest(&none)
+		if node.Stalled {
+			warnings = append(warnings, Warning{Kind: WarnStalled, Node: name.Name, Resource: name.Stalled[0]})
+		}
+		if r, load := node.Fullest(&none); load > node.Ceiling+board.Tolerance {
 			warnings = append(warnings, Warning{Kind: WarnOverCeiling, Node: name.Name, Resource: Resource(r), Percent: 100 * load})
 		}
 		if node.Doubt > 0 {

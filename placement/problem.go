@@ -106,6 +106,7 @@ func newProblem(snapshot Snapshot, request Request, options Options) (*problem, 
 	p.describeAttributes()
 	p.describeImages()
 	p.seatRunning()
+	p.describeTraffic(snapshot.Traffic)
 	return p, nil
 }
 
@@ -219,7 +220,7 @@ func (p *problem) describeNodes() {
 		b.IdleWatts = node.number(idleWattsLabel)
 		b.Reservable = [2]int64{node.Reservable.NanoCPUs, node.Reservable.MemoryBytes}
 		if !node.Stale {
-			b.Used = node.Used.vector()
+			b.Used, b.Stalled = node.Used.vector(), len(node.Stalled) > 0
 		} else if anyMeasured {
 			b.Doubt = staleDoubt
 		}

@@ -188,6 +188,8 @@ const (
 	WarnPassedOver WarningKind = "passed-over"
 	// WarnStaleNode: the plan adds to a node that has no fresh sample, while others have one.
 	WarnStaleNode WarningKind = "stale-node"
+	// WarnStalled: the plan adds to a node whose tasks wait for Resource.
+	WarnStalled WarningKind = "stalled"
 	// WarnOneNode: every one of a service's several replicas is on one node.
 	WarnOneNode WarningKind = "one-node"
 	// WarnStuck: a service had replicas without a node before, and still has.
@@ -247,6 +249,8 @@ func (w Warning) String() string {
 		return w.Node + " has no fresh sample, so nothing moves from or to it"
 	case WarnStaleNode:
 		return w.Node + " has no fresh sample, so it was judged on reservations and estimates"
+	case WarnStalled:
+		return fmt.Sprintf("the tasks on %s are stalling for %s, so it has less room than its load suggests", w.Node, w.Resource)
 	case WarnOneNode:
 		return fmt.Sprintf("all replicas of %s are on %s", w.Service, w.Node)
 	case WarnStuck:

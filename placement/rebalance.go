@@ -19,7 +19,7 @@ const (
 )
 
 // Rebalance plans the fewest moves that restore rules, relieve nodes over the
-// ceiling, part replicas, and then even out the load or, with [Pack], empty nodes.
+// ceiling, part replicas, spare much traffic, and then even out the load or, with [Pack], empty nodes.
 // No replica moves twice, and none moves from or to a stale node.
 func Rebalance(ctx context.Context, snapshot Snapshot, request MoveRequest, options Options) (MovePlan, error) {
 	m, err := newMover(ctx, snapshot, request, options)
@@ -40,7 +40,9 @@ func Rebalance(ctx context.Context, snapshot Snapshot, request MoveRequest, opti
 		case made < len(m.steps):
 		case m.options.Goal == Pack:
 			m.pack()
+			m.gather()
 		default:
+			m.gather()
 			m.level(m.evening)
 			m.refill()
 		}
@@ -194,7 +196,7 @@ func (m *mover) level(next func(n, r int) (*candidate, Cause)) {
 
 // evening finds a move off node n that pays for its restart, and worsens no rule.
 func (m *mover) evening(n, r int) (*candidate, Cause) {
-	w := m.emptierThan(n, r, CauseBalance, (*candidate).isHarmless)
+	w := m.emptierThan(n, r, CauseBalance, m.keepsPeers)
 	// A move that only passes the load on, to a node that ends nearly as full, pays for nothing.
 	w.maxExcess = min(w.maxExcess, m.excess(n, r)-m.minGain()/2)
 	isWorth := func(group []*occupant) bool { return m.gain(group, r) >= m.minGain() && !m.packs(group[0].service) }
@@ -221,7 +223,7 @@ func (m *mover) refill() {
 				return nil, ""
 			}
 			w := wish{cause: CauseRefill, maxExcess: board.Tolerance - m.hysteresis(), to: []int32{int32(to)}, accepts: func(c *candidate) bool {
-				return c.isHarmless() && c.noticed() == 0 && c.excess <= m.excess(n, r)-m.gain(c.group, r)+noise
+				return m.keepsPeers(c) && c.noticed() == 0 && c.excess <= m.excess(n, r)-m.gain(c.group, r)+noise
 			}}
 			isWorth := func(group []*occupant) bool {
 				return m.gain(group, r) >= m.minGain()/smallGainDivisor && !m.packs(group[0].service)

@@ -69,6 +69,8 @@ type Service struct {
 	// With names services that must be on every node that this one is on, and
 	// Apart those that it must not share a node with. Both bind the named service too.
 	With, Apart []Peer
+	// Traffic is the declared bits a second with other services, named as in a [Peer]. It overrides what is measured.
+	Traffic map[string]int64
 	// LocalNetworks names networks that work only within a node. Services that
 	// share one are all kept on one node, unless they are Independent.
 	LocalNetworks []string

@@ -69,13 +69,18 @@ func BenchmarkAgainstSwarmKit(b *testing.B) {
 		}{{10, false}, {10, true}, {1, false}} {
 			b.Run(fmt.Sprintf("replicas=%d/each=%d/constrained=%v", size.replicas, shape.perService, shape.constrained), func(b *testing.B) {
 				snapshot, services := speedCase(size.nodes, size.replicas, shape.perService, shape.constrained)
-				ours, mebibytes := decide(b, snapshot, services, placement.Options{Budget: noSearch})
+				ours, mebibytes := decide(b, snapshot, services, placement.Options{})
+				unsearched, _ := decide(b, snapshot, services, placement.Options{Budget: noSearch})
 				theirs := decideWithSwarmKit(b, snapshot, services)
 				b.ReportMetric(0, "ns/op")
 				b.ReportMetric(1000*ours.Seconds(), "ms")
+				b.ReportMetric(1000*unsearched.Seconds(), "no-search-ms")
 				b.ReportMetric(mebibytes, "MiB")
 				b.ReportMetric(1000*theirs.Seconds(), "swarmkit-ms")
 				b.ReportMetric(theirs.Seconds()/ours.Seconds(), "times-faster")
+				if theirs < 10*ours {
+					b.Errorf("%s is not a tenth of SwarmKit's %s", ours, theirs)
+				}
 			})
 		}
 	}

@@ -47,6 +47,11 @@ func (s *Service) validateSizes() error {
 	default:
 		err = cmp.Or(s.Reserved.validate("reservation"), s.Limit.validate("limit"), s.Demand.validate(), s.History.validate(), s.Strategy.validate())
 	}
+	for peer, bitsPerSec := range s.Traffic {
+		if !inRange(bitsPerSec) {
+			err = outOfRange("its traffic with "+peer, bitsPerSec)
+		}
+	}
 	if err != nil {
 		return fmt.Errorf("service %s: %w", s.Name, err)
 	}
@@ -57,6 +62,11 @@ func (s *Service) validateSizes() error {
 func (s Snapshot) Validate() error {
 	if err := s.Strategy.validate(); err != nil {
 		return fmt.Errorf("the cluster's default: %w", err)
+	}
+	for _, traffic := range s.Traffic {
+		if err := traffic.validate(); err != nil {
+			return err
+		}
 	}
 	nodes := make(map[string]bool, len(s.Nodes))
 	for i := range s.Nodes {

@@ -93,6 +93,8 @@ type ReplayCluster struct {
 	Sizes []float64
 	// LoadPercent is the mean load that the total capacity gives, and OverPercent the load that counts against a node.
 	LoadPercent, OverPercent float64
+	// InSequence replays the trace's days one after another, with the history and the placement carried over.
+	InSequence bool
 }
 
 // A replay plans the whole cluster 144 times for each seed, and scales its jobs to the nodes.

@@ -50,6 +50,7 @@ SIGHUP makes it read its settings and keys again.`,
 	flags.Var((*span)(&serve.Grace), "grace", "how long a plain engine may be silent before its stateless replicas start elsewhere")
 	flags.DurationVar(&config.Interval, "interval", agent.DefaultInterval, "time between samples")
 	flags.StringVar(&config.HostRoot, "host-root", "", "`folder` where the host's root is mounted, for an agent in a container")
+	flags.BoolVar(&config.Traffic, "traffic", false, "measure the traffic between services; needs CAP_SYS_ADMIN, CAP_NET_ADMIN and CAP_SYS_PTRACE")
 	flags.Var((*capacity)(&config.Capacity), "capacity", "override what is detected: cpus, memory, network, disk or disk-io")
 	flags.StringVar(&serve.Web.Address, "listen", "127.0.0.1:7948", "`address` of the dashboard, /metrics and /healthz; empty for none")
 	flags.StringVar(&serve.Web.PasswordPath, "password-file", "", "`file` with their password, which any address but loopback needs")

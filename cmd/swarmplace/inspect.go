@@ -110,7 +110,7 @@ func (a *app) adviseCommand() *cobra.Command {
 	var options placement.Options
 	command := &cobra.Command{
 		Use:   "advise [STACK]",
-		Short: "Suggest reservations, and show data at risk and what losing each node would do",
+		Short: "Suggest reservations, and show data at risk, coming peaks and what losing each node would do",
 		Args:  cobra.MaximumNArgs(1),
 	}
 	from.register(command)
@@ -119,7 +119,7 @@ func (a *app) adviseCommand() *cobra.Command {
 		if err := cluster.CheckStacks(stacks); err != nil {
 			return err
 		}
-		found, err := advice.For(command.Context(), cluster.Snapshot, options, cluster.Held, func(service string) bool {
+		found, err := advice.For(command.Context(), time.Now(), cluster.Snapshot, options, cluster.Held, func(service string) bool {
 			return len(stacks) == 0 || cluster.IsIn(service, stacks)
 		})
 		if err != nil {

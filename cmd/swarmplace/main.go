@@ -117,7 +117,7 @@ replica's node by its size and its real load.`,
 		}
 	}
 	group("Stacks:", a.deployCommand(), a.planCommand(), a.runCommand(), a.simulateCommand(), a.configCommand(), a.scaleCommand(), a.autoscaleCommand(), a.rollbackCommand(), a.removeCommand(), a.dataCommand())
-	group("The cluster:", a.nodesCommand(), a.tasksCommand(), a.logsCommand(), a.eventsCommand(), a.explainCommand(), a.snapshotCommand(), a.strategyCommand())
+	group("The cluster:", a.nodesCommand(), a.tasksCommand(), a.logsCommand(), a.eventsCommand(), a.explainCommand(), a.trafficCommand(), a.snapshotCommand(), a.strategyCommand())
 	group("Moving what runs:", a.rebalanceCommand(), a.moveCommand(), a.drainCommand(), a.activateCommand(), a.maintainCommand(), a.decisionsCommand(), a.adviseCommand())
 	group("Hosts:", a.initCommand(), a.rotateCommand(), a.agentCommand(), a.doctorCommand(), a.sweepCommand(), a.releaseCommand())
 	root.AddCommand(a.versionCommand(), a.pluginMetadataCommand(), manCommand())

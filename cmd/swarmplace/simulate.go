@@ -143,6 +143,7 @@ func (a *app) replayCommand() *cobra.Command {
 	}
 	flags.register(command, "ceiling")
 	command.Flags().StringVar(&flags.config.TracePath, "trace", "", "CSV `file` of jobs' CPU and memory use (default: a generated load)")
+	command.Flags().BoolVar(&cluster.InSequence, "days", false, "replay the trace's days in sequence, and not as more jobs on one day")
 	command.Flags().Var((*count)(&cluster.Nodes), "nodes", "how many nodes")
 	command.Flags().Float64SliceVar(&cluster.Sizes, "sizes", []float64{1, 2, 4, 8}, "the nodes' `proportions`, taken in turn")
 	command.Flags().Lookup("sizes").DefValue = "1,2,4,8"

@@ -69,6 +69,7 @@ func TestASwarmOfTwoHosts(t *testing.T) {
 		{"no request through the mesh fails", cluster.changeUnderAClient},
 		{"a private image moves", cluster.movePrivateImage},
 		{"a volume moves between the packaged agents", cluster.moveVolume},
+		{"traffic through a virtual IP is measured, once that is allowed", cluster.measureTraffic},
 		{"taking over a stack restarts nothing", cluster.takeOver},
 		{"a kill for want of memory is learned", cluster.runOutOfMemory},
 		{"users with and without the docker group", cluster.actAsUsers},

@@ -4,7 +4,9 @@ package advice
 import (
 	"context"
 	"slices"
+	"time"
 
+	"github.com/swarmplace/swarmplace/internal/forecast"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -18,6 +20,8 @@ type Advice struct {
 	// Crowded have several replicas, all on one node.
 	Crowded []Finding
 	Losses  []placement.Loss
+	// Peaks are the nodes that will be over their ceiling within a day.
+	Peaks []forecast.Peak
 }
 
 // Reservation is what a service should reserve, going by its use.
@@ -41,7 +45,7 @@ const (
 )
 
 // For advises on the services that isOfConcern picks. held says whether a failover keeps one at its home.
-func For(ctx context.Context, snapshot placement.Snapshot, options placement.Options, held map[string]bool, isOfConcern func(service string) bool) (advice Advice, err error) {
+func For(ctx context.Context, now time.Time, snapshot placement.Snapshot, options placement.Options, held map[string]bool, isOfConcern func(service string) bool) (advice Advice, err error) {
 	// Labels would hide what was measured.
 	services := slices.Clone(snapshot.Services)
 	byName := map[string]*placement.Service{}
@@ -82,6 +86,10 @@ func For(ctx context.Context, snapshot placement.Snapshot, options placement.Opt
 		if len(service.Running) > 1 && len(finding.Nodes) == 1 {
 			advice.Crowded = append(advice.Crowded, finding)
 		}
+	}
+	const hoursAhead = 23
+	if advice.Peaks, err = forecast.Peaks(snapshot, options, now, hoursAhead); err != nil {
+		return advice, err
 	}
 	advice.Losses, err = placement.Losses(ctx, snapshot, options)
 	for i := range advice.Losses {

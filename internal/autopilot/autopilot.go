@@ -93,6 +93,13 @@ func (r *Rebalancer) Decide(ctx context.Context, now time.Time, snapshot placeme
 	if err != nil {
 		return Verdict{}, err
 	}
+	ahead, err := l.moveAhead(ctx)
+	if err != nil {
+		return Verdict{}, err
+	}
+	if ahead != nil && len(verdict.Steps) == 0 {
+		verdict.MovePlan, verdict.Hold = *ahead, l.hold(len(ahead.Steps))
+	}
 	room, err := l.roomForPending(ctx)
 	if room != nil {
 		verdict.MovePlan, verdict.Hold = *room, l.hold(len(room.Steps))

@@ -1,6 +1,7 @@
 package autoscale_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -70,6 +71,23 @@ func TestTheAgentsPatience(t *testing.T) {
 	} {
 		if got := scaler.Decide(time.Unix(int64(60*look.minute), 0), using(look.cores...))[0]; got.To != look.want {
 			t.Errorf("minute %d: got %+v, want %d", look.minute, got, look.want)
+		}
+	}
+}
+
+func TestGrowthAheadOfADailyPeak(t *testing.T) {
+	daily := &placement.Daily{}
+	for hour := range daily.Use {
+		daily.Use[hour].NanoCPUs, daily.Replicas[hour] = core, 2
+	}
+	daily.Replicas[9] = 5
+	scaler, replicas := autoscale.Scaler{ShrinkAfter: autoscale.DefaultShrinkAfter}, 2
+	// It is a holiday, on which the peak does not come.
+	for _, step := range []struct{ minute, want int }{{40, 2}, {45, 5}, {59, 5}, {65, 5}, {70, 2}} {
+		snapshot := using(slices.Repeat([]float64{2 / float64(replicas)}, replicas)...)
+		snapshot.Services[0].History = &placement.History{Daily: daily}
+		if replicas = scaler.Decide(time.Date(2026, 1, 1, 8, step.minute, 0, 0, time.UTC), snapshot)[0].To; replicas != step.want {
+			t.Errorf("%d minutes after eight it has %d replicas, and not %d", step.minute, replicas, step.want)
 		}
 	}
 }

@@ -2,9 +2,11 @@ package autoscale
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
+	"github.com/swarmplace/swarmplace/internal/forecast"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -31,6 +33,7 @@ func (s *Scaler) Decide(now time.Time, snapshot placement.Snapshot) []Verdict {
 	verdicts, wanted := Judge(snapshot), map[string][]mark{}
 	for i := range verdicts {
 		v := &verdicts[i]
+		v.anticipate(now, &snapshot.Services[slices.IndexFunc(snapshot.Services, func(s placement.Service) bool { return s.Name == v.Service })])
 		marks, wasWatched := s.wanted[v.Service]
 		if !wasWatched {
 			marks = []mark{{now, v.From}} // what it needed before is unknown
@@ -46,4 +49,20 @@ func (s *Scaler) Decide(now time.Time, snapshot placement.Snapshot) []Verdict {
 	}
 	s.wanted = wanted
 	return verdicts
+}
+
+// leadTime lets new replicas start and warm up before they are needed.
+const leadTime = 15 * time.Minute
+
+// anticipate raises a verdict to the count that the service's usual day is about to call for.
+func (v *Verdict) anticipate(now time.Time, s *placement.Service) {
+	for _, r := range []placement.Resource{placement.CPU, placement.Network} {
+		aim, coming := float64(s.ScaleBy[r]), forecast.Total(s, r, now.Add(leadTime))
+		if v.Needed == 0 || aim == 0 || coming <= forecast.Total(s, r, now) || coming <= (1+tolerance)*aim*float64(v.To) && v.To == v.From {
+			continue
+		}
+		if count := Clamp(s, int(min(math.Ceil(coming/aim), math.MaxInt32))); count > v.To {
+			v.To, v.Reason = count, fmt.Sprintf("%s: it usually uses %s in all in the coming hour, and aims at %s a replica", r, r.Format(int64(coming)), r.Format(s.ScaleBy[r]))
+		}
+	}
 }

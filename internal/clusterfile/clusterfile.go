@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/swarmplace/swarmplace/internal/labels"
 	"github.com/swarmplace/swarmplace/internal/textfile"
@@ -105,14 +106,55 @@ func (v value) history() *placement.History {
 	if !v.isSet() {
 		return nil
 	}
-	fields := v.record("mean", "deviation", "peak", "borrowed")
+	fields := v.record("mean", "deviation", "peak", "borrowed", "together", "hours")
 	amounts := func(v value) placement.Resources { return resources(v.record(resourceKeys...).sizes()) }
 	h := &placement.History{Mean: amounts(fields.get("mean").required()), Deviation: amounts(fields.get("deviation")), Borrowed: fields.get("borrowed").boolean()}
+	h.Together, h.Daily = amounts(fields.get("together")), fields.get("hours").daily()
 	for _, r := range placement.AllResources() {
 		h.Peak.Set(r, h.Mean.Get(r)+2*h.Deviation.Get(r))
 	}
 	h.Peak = overridden(h.Peak, fields.get("peak").record(resourceKeys...).sizes())
 	return h
+}
+
+func (v value) daily() *placement.Daily {
+	if !v.isSet() {
+		return nil
+	}
+	var daily placement.Daily
+	hours := v.items()
+	if len(hours) != len(daily.Use) {
+		v.failf("has %d entries; give 24, from midnight in UTC", len(hours))
+		return nil
+	}
+	for h, hour := range hours {
+		fields := hour.record("cpus", "memory", "network", "replicas")
+		daily.Use[h], daily.Replicas[h] = resources(fields.sizes()), 1
+		if replicas := fields.get("replicas"); replicas.isSet() {
+			var err error
+			if daily.Replicas[h], err = strconv.ParseFloat(replicas.word(), 64); err != nil {
+				replicas.failf("%q is not a number", replicas.word())
+			}
+		}
+	}
+	return &daily
+}
+
+func (v value) traffic() placement.Traffic {
+	fields := v.record("between", "rate", "watched")
+	t := placement.Traffic{BitsPerSec: fields.get("rate").required().amount(placement.Network), Watched: 24 * time.Hour}
+	if names := fields.get("between").required().words(); len(names) == 2 && names[0] != names[1] {
+		t.A, t.B = names[0], names[1]
+	} else {
+		fields.get("between").failf("give the names of two different services, such as [shop_web, shop_db]")
+	}
+	if watched := fields.get("watched"); watched.isSet() {
+		var err error
+		if t.Watched, err = time.ParseDuration(watched.word()); err != nil || t.Watched < 0 {
+			watched.failf("%q is not a length of time; give one such as 2h", watched.word())
+		}
+	}
+	return t
 }
 
 func reservation(amounts placement.Resources, generic value) placement.Reservation {

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -88,6 +89,7 @@ func everyField() placement.Snapshot {
 		Strategy: "hybrid", Plain: true,
 		Homes:   []placement.Home{{Service: "db", Node: "old (no longer in the Swarm)", Volumes: []string{"data"}}},
 		Samples: []placement.Sample{{Demand: use, Require: map[string]int{"speed": 3}}, {}},
+		Traffic: []placement.Traffic{{A: "logs", B: "web", BitsPerSec: 1234, Watched: time.Minute}},
 		Nodes: []placement.Node{
 			{
 				Name: "007", ID: "x1", Hostname: "a.example", Address: "10.0.0.1", Manager: true, Availability: placement.Drain,
@@ -99,8 +101,8 @@ func everyField() placement.Snapshot {
 				Used:       placement.Resources{NanoCPUs: 1, DiskBytes: 7},
 				Images:     []string{"nginx:1.27"}, Volumes: []string{"data"}, RemoteVolumes: []string{"nfs"}, VolumesUnknown: true, MissingPaths: []string{"/srv"},
 				PluginVolumes: []string{"nfs"}, Networks: []string{"back"}, SpareNetworks: new(0),
-				RemotePaths: []string{"/mnt"},
-				Sustained:   &use, Outside: &placement.History{Mean: use},
+				RemotePaths: []string{"/mnt"}, Stalled: []placement.Resource{placement.CPU, placement.DiskIO},
+				Sustained: &use, Outside: &placement.History{Mean: use, Together: use, Daily: &placement.Daily{Use: [24]placement.Resources{3: {NanoCPUs: 5, NetworkBitsPerSec: 7}}, Replicas: [24]float64{3: 2.5}}},
 			},
 			{Name: "b", Plugins: []placement.Plugin{}, Capacity: placement.Resources{NanoCPUs: 1e9, MemoryBytes: 1 << 30}},
 			{Name: "silent", Down: true, Stale: true},
@@ -116,6 +118,7 @@ func everyField() placement.Snapshot {
 				Stack: "shop", Binds: []string{"/srv"}, LocalData: true, Data: placement.DataShared, Movable: placement.NeverMove, StartFirst: true,
 				SlotVolumes: []string{"v-{{.Task.Slot}}"}, DataPaths: []string{"/srv"}, Collides: true, NoWait: true,
 				Pending: true, Priority: new(-5), MinReplicas: new(0), MaxReplicas: new(9), ScaleBy: placement.Sizes{placement.Network: 5e6},
+				Traffic:       map[string]int64{"logs": 2e8, "idle": 0},
 				Yielded:       &placement.Yielded{Replicas: 6, Of: 7, For: []string{"db"}},
 				PluginVolumes: []string{"ebs"}, PooledNetworks: []string{"back"},
 				LocalNetworks: []string{"back"}, Independent: true, OneShot: true, UsesSlot: true, Updating: true, History: &placement.History{Mean: use, Deviation: placement.Resources{MemoryBytes: 3}, Peak: use, Borrowed: true},

@@ -37,7 +37,7 @@ func readCluster(root value) placement.Snapshot {
 	if given := top.get("version"); given.count(1, math.MaxInt) > version {
 		given.failf("version %s is newer than this swarmplace reads (%d); upgrade swarmplace", given.word(), version)
 	}
-	top.allow("version", "backend", "strategy", "nodes", "services", "homes", "samples")
+	top.allow("version", "backend", "strategy", "nodes", "services", "homes", "samples", "traffic")
 
 	c := cluster{nodeIndex: map[string]int{}, serviceLines: map[string]int{}}
 	c.Plain = top.get("backend").choice("swarm", "engines") == 1
@@ -68,6 +68,9 @@ func readCluster(root value) placement.Snapshot {
 	}
 	for _, sample := range top.get("samples").items() {
 		c.Samples = append(c.Samples, readSample(sample))
+	}
+	for _, pair := range top.get("traffic").items() {
+		c.Traffic = append(c.Traffic, pair.traffic())
 	}
 	for i, given := range c.givenUse {
 		c.Nodes[i].Used = overridden(c.Nodes[i].Used, given)
@@ -110,7 +113,7 @@ func readSample(v value) placement.Sample {
 func (c *cluster) readNode(v value) {
 	valuesBefore := v.file.values
 	fields := v.record("name", "count", "id", "hostname", "address", "role", "availability", "state", "platform", "labels",
-		"engine_labels", "plugins", "capacity", "reservable", "used", "sustained", "outside", "stale", "generic", "images", "volumes",
+		"engine_labels", "plugins", "capacity", "reservable", "used", "sustained", "outside", "stale", "stalled", "generic", "images", "volumes",
 		"remote_volumes", "volumes_unknown", "missing_paths", "remote_paths", "plugin_volumes", "networks", "spare_networks")
 	node := placement.Node{
 		Name:         fields.get("name").required().word(),
@@ -138,6 +141,9 @@ func (c *cluster) readNode(v value) {
 	readCapacity(&node, fields)
 	if sustained := fields.get("sustained"); sustained.isSet() {
 		node.Sustained = new(resources(sustained.record(resourceKeys...).sizes()))
+	}
+	for _, item := range fields.get("stalled").items() {
+		node.Stalled = append(node.Stalled, placement.Resource(item.required().choice(resourceKeys...)))
 	}
 	node.Outside = fields.get("outside").history()
 	used := fields.get("used").record(resourceKeys...).sizes()

@@ -32,6 +32,13 @@ type document struct {
 	Services []serviceEntry `json:"services,omitempty" yaml:"services,omitempty"`
 	Homes    []homeEntry    `json:"homes,omitempty"    yaml:"homes,omitempty"`
 	Samples  []sampleEntry  `json:"samples,omitempty"  yaml:"samples,omitempty"`
+	Traffic  []pairEntry    `json:"traffic,omitempty"  yaml:"traffic,omitempty"`
+}
+
+type pairEntry struct {
+	Between [2]string `json:"between" yaml:"between,flow"`
+	Rate    string    `json:"rate"    yaml:"rate"`
+	Watched string    `json:"watched" yaml:"watched"`
 }
 
 type homeEntry struct {
@@ -63,6 +70,7 @@ type nodeEntry struct {
 	Sustained    *amounts          `json:"sustained,omitempty"     yaml:"sustained,omitempty,flow"`
 	Outside      *historyEntry     `json:"outside,omitempty"       yaml:"outside,omitempty"`
 	Stale        bool              `json:"stale,omitempty"         yaml:"stale,omitempty"`
+	Stalled      []string          `json:"stalled,omitempty"       yaml:"stalled,omitempty,flow"`
 	Generic      map[string]int64  `json:"generic,omitempty"       yaml:"generic,omitempty,flow"`
 	Images       []string          `json:"images,omitempty"        yaml:"images,omitempty"`
 	Volumes      []string          `json:"volumes,omitempty"       yaml:"volumes,omitempty"`
@@ -118,10 +126,17 @@ type serviceEntry struct {
 }
 
 type historyEntry struct {
-	Mean      amounts `json:"mean"               yaml:"mean,flow"`
-	Deviation amounts `json:"deviation"          yaml:"deviation,flow"`
-	Peak      amounts `json:"peak"               yaml:"peak,flow"`
-	Borrowed  bool    `json:"borrowed,omitempty" yaml:"borrowed,omitempty"`
+	Mean      amounts     `json:"mean"               yaml:"mean,flow"`
+	Deviation amounts     `json:"deviation"          yaml:"deviation,flow"`
+	Peak      amounts     `json:"peak"               yaml:"peak,flow"`
+	Borrowed  bool        `json:"borrowed,omitempty" yaml:"borrowed,omitempty"`
+	Together  amounts     `json:"together,omitzero"  yaml:"together,omitempty,flow"`
+	Hours     []hourEntry `json:"hours,omitempty"    yaml:"hours,omitempty,flow"`
+}
+
+type hourEntry struct {
+	amounts  `yaml:",inline"`
+	Replicas float64 `json:"replicas" yaml:"replicas"`
 }
 
 func describeHistory(h *placement.History) *historyEntry {
@@ -131,7 +146,14 @@ func describeHistory(h *placement.History) *historyEntry {
 	// A missing peak would read back as one that follows from the other two.
 	implied := h.Mean
 	addUse(&implied, h.Deviation)
-	return &historyEntry{describeAmounts(h.Mean, cpuAndMemory), describeAmounts(h.Deviation, cpuAndMemory), describeAmounts(h.Peak, implied), h.Borrowed}
+	entry := &historyEntry{
+		Mean: describeAmounts(h.Mean, cpuAndMemory), Deviation: describeAmounts(h.Deviation, cpuAndMemory), Peak: describeAmounts(h.Peak, implied),
+		Borrowed: h.Borrowed, Together: describeAmounts(h.Together, placement.Resources{}),
+	}
+	for hour := 0; h.Daily != nil && hour < len(h.Daily.Use); hour++ {
+		entry.Hours = append(entry.Hours, hourEntry{describeAmounts(h.Daily.Use[hour], placement.Resources{}), h.Daily.Replicas[hour]})
+	}
+	return entry
 }
 
 type pluginLists struct {
@@ -186,6 +208,9 @@ func describe(snapshot placement.Snapshot) document {
 	for _, sample := range snapshot.Samples {
 		file.Samples = append(file.Samples, sampleEntry{describeAmounts(sample.Demand, placement.Resources{}), sample.Require})
 	}
+	for _, t := range snapshot.Traffic {
+		file.Traffic = append(file.Traffic, pairEntry{[2]string{t.A, t.B}, labels.FormatAmount(placement.Network, t.BitsPerSec), t.Watched.String()})
+	}
 	stale := map[string]bool{}
 	for _, node := range snapshot.Nodes {
 		stale[node.Name] = node.Stale
@@ -221,6 +246,9 @@ func describeNode(node *placement.Node, inUse placement.Resources) nodeEntry {
 	}
 	if entry.Outside = describeHistory(node.Outside); node.Sustained != nil {
 		entry.Sustained = new(describeAmounts(*node.Sustained, cpuAndMemory))
+	}
+	for _, r := range node.Stalled {
+		entry.Stalled = append(entry.Stalled, resourceKeys[r])
 	}
 	if node.Down {
 		entry.State = "down"

@@ -35,8 +35,10 @@ const (
 // Book holds the history of one cluster. The zero value is empty.
 type Book struct {
 	services, images, nodes table
-	// days is keyed by service.
-	days map[string]*Day
+	// days and profiles are keyed by service, and pairs by two.
+	days     map[string]*Day
+	profiles map[string]*profile
+	pairs    map[string]*pair
 	// round counts the calls of Record, and orders the entries by when they were seen.
 	round uint64
 	// kills holds the IDs of the containers whose out-of-memory kill has been counted.
@@ -50,6 +52,9 @@ type entry struct {
 	Round uint64 `json:"round"`
 	// Image is the repository of a service's image.
 	Image string `json:"image,omitempty"`
+	// Others is a service's: what all other services use together, and Covariance how its own use goes with that.
+	Others     series  `json:"others,omitzero"`
+	Covariance amounts `json:"covariance,omitzero"`
 	// Outside and recent are a node's.
 	Outside series `json:"outside,omitzero"`
 	recent  series
@@ -70,6 +75,9 @@ func (b *Book) entry(t *table, name string) *entry {
 func (b *Book) service(name, image string) *entry {
 	e := b.entry(&b.services, name)
 	if image = Repository(image); image != "" && e.Image != image {
+		if e.Image != "" {
+			delete(b.profiles, name)
+		}
 		*e = entry{Round: b.round, Image: image}
 	}
 	return e
@@ -121,8 +129,21 @@ func (b *Book) Record(nodes []wire.NodeLoad, span time.Duration) {
 			e.add(amountsOf(c.Used), c.Unknown, span/time.Duration(len(replicas)), halfLife)
 		}
 	}
+	var all amounts
+	totals := make(map[string]amounts, len(ofService))
+	for _, name := range slices.Sorted(maps.Keys(ofService)) {
+		var total amounts
+		for _, c := range ofService[name] {
+			for r, amount := range amountsOf(c.Used) {
+				total[r], all[r] = total[r]+amount, all[r]+amount
+			}
+		}
+		totals[name] = total
+	}
 	for name, replicas := range ofService {
-		addAll(b.service(name, replicas[0].Image), replicas)
+		e := b.service(name, replicas[0].Image)
+		e.relate(totals[name], len(replicas), all, span)
+		addAll(e, replicas)
 	}
 	delete(ofImage, "")
 	for name, replicas := range ofImage {
@@ -132,6 +153,29 @@ func (b *Book) Record(nodes []wire.NodeLoad, span time.Duration) {
 	for _, t := range []table{b.services, b.images, b.nodes} {
 		t.trim()
 	}
+}
+
+// relate learns whether a service rises when the others do. It comes before its own sample is added.
+func (e *entry) relate(total amounts, replicas int, all amounts, span time.Duration) {
+	before := e.Others
+	for r := range all {
+		all[r] = max(0, all[r]-total[r])
+	}
+	e.Others.add(all, nil, span, halfLife)
+	for r := range all {
+		share := span.Seconds() / e.Others.Seconds[r]
+		e.Covariance[r] = (1 - share) * (e.Covariance[r] + share*(total[r]/float64(replicas)-e.Mean[r])*(all[r]-before.Mean[r]))
+	}
+}
+
+// together returns how far a replica's use rises when that of the other services is one deviation up.
+func (e *entry) together() (rise amounts) {
+	for r, covariance := range e.Covariance {
+		if variance := e.Others.Variance[r]; variance > 0 && covariance > 0 && e.Others.Seconds[r] >= provenAfter.Seconds() {
+			rise[r] = min(covariance/math.Sqrt(variance), math.Sqrt(e.Variance[r]))
+		}
+	}
+	return rise
 }
 
 // recordKills raises a service's memory above what it was killed at, since its
@@ -167,8 +211,13 @@ func (t table) trim() {
 func (b *Book) Summary() wire.History {
 	h := wire.History{Services: map[string]wire.ServiceUse{}, Images: map[string]wire.Use{}, Nodes: map[string]wire.NodeUse{}}
 	for name, e := range b.services {
-		h.Services[name] = wire.ServiceUse{Use: e.summary(), Image: e.Image}
+		use := wire.ServiceUse{Use: e.summary(), Image: e.Image, Together: e.together().usage()}
+		if p := b.profiles[name]; p != nil {
+			use.Daily = p.daily()
+		}
+		h.Services[name] = use
 	}
+	h.Traffic = b.traffic()
 	for name, e := range b.images {
 		h.Images[name] = e.summary()
 	}
@@ -190,7 +239,7 @@ func ApplyToServices(h wire.History, services []placement.Service) {
 	for i := range services {
 		service, image := &services[i], Repository(services[i].Image)
 		if own, known := h.Services[service.Name]; known && (own.Image == "" || own.Image == image) {
-			service.History = Model(own.Use)
+			service.History = modelOfService(own)
 		} else if borrowed, known := h.Images[image]; known {
 			service.History = Model(borrowed)
 			service.History.Borrowed = true
@@ -218,6 +267,17 @@ func ApplyToNodes(h wire.History, nodes []placement.Node) {
 // Model returns use in the planner's terms.
 func Model(use wire.Use) *placement.History {
 	return &placement.History{Mean: placement.Resources(use.Mean), Deviation: placement.Resources(use.Deviation), Peak: placement.Resources(use.Peak)}
+}
+
+func modelOfService(use wire.ServiceUse) *placement.History {
+	model := Model(use.Use)
+	if model.Together = placement.Resources(use.Together); use.Daily != nil {
+		model.Daily = &placement.Daily{Replicas: use.Daily.Replicas}
+		for h, hourly := range use.Daily.Use {
+			model.Daily.Use[h] = placement.Resources(hourly)
+		}
+	}
+	return model
 }
 
 // series is a running mean, variance and peak of every resource. It ages by the

@@ -12,8 +12,8 @@ const (
 	// DayStep is the time that one point of a [Day] stands for.
 	DayStep   = 10 * time.Minute
 	dayPoints = int64(24 * time.Hour / DayStep)
-	// maxDays bounds the services that have one, at some 4 MiB in all.
-	maxDays = 2000
+	// maxDetailed bounds the days, the profiles and the pairs that talk, at some 6 MiB in all.
+	maxDetailed = 2000
 )
 
 // Day is a service's use and replica count over the last 24 hours, oldest first. A point without replicas is a gap.
@@ -47,7 +47,7 @@ func shifted[T int32 | float32](points []T, by int64) []T {
 }
 
 func (d *Day) isSane() bool {
-	return len(d.Replicas) == int(dayPoints) && len(d.CPUs) == int(dayPoints) && len(d.MemoryMiB) == int(dayPoints)
+	return d.Last > 0 && len(d.Replicas) == int(dayPoints) && len(d.CPUs) == int(dayPoints) && len(d.MemoryMiB) == int(dayPoints)
 }
 
 // RecordDay adds the fresh reports among nodes to each service's day.
@@ -69,7 +69,7 @@ func (b *Book) RecordDay(now time.Time, nodes []wire.NodeLoad) {
 	// A day that lies ahead was recorded by a clock that has since been put right.
 	maps.DeleteFunc(b.days, func(_ string, d *Day) bool { return step-d.Last >= dayPoints || d.Last > step+1 })
 	for service, t := range totals {
-		d := b.day(service)
+		d := entryIn(&b.days, service)
 		if d == nil {
 			continue
 		}
@@ -82,15 +82,15 @@ func (b *Book) RecordDay(now time.Time, nodes []wire.NodeLoad) {
 	}
 }
 
-// day returns nil if the service has none, and there is no room for another.
-func (b *Book) day(service string) *Day {
-	if b.days == nil {
-		b.days = map[string]*Day{}
+// entryIn adds an entry if need be. It returns nil if there is none, and no room for another.
+func entryIn[V any](table *map[string]*V, key string) *V {
+	if *table == nil {
+		*table = map[string]*V{}
 	}
-	if b.days[service] == nil && len(b.days) < maxDays {
-		b.days[service] = &Day{}
+	if (*table)[key] == nil && len(*table) < maxDetailed {
+		(*table)[key] = new(V)
 	}
-	return b.days[service]
+	return (*table)[key]
 }
 
 // Day returns a copy of a service's, which ends now.

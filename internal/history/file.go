@@ -26,8 +26,10 @@ const (
 	lockWait = 2 * time.Second
 )
 
-// A file may lack daysBucket, and a release that does not know it passes over it.
-var metaBucket, daysBucket, versionKey = []byte("meta"), []byte("days"), []byte("version")
+var metaBucket, versionKey = []byte("meta"), []byte("version")
+
+// A file may lack these, and a release that does not know them passes over them.
+var daysBucket, hoursBucket, trafficBucket = []byte("days"), []byte("hours"), []byte("traffic")
 
 // ErrNewer means that the file is of a later format. It must not be written to.
 var ErrNewer = errors.New("it was written by a newer swarmplace; upgrade, or move the file away")
@@ -99,7 +101,7 @@ func (b *Book) read(tx *bbolt.Tx) error {
 			if err := json.Unmarshal(value, e); err != nil {
 				return err
 			}
-			if b.round = max(b.round, e.Round); !e.isSane() || !e.Outside.isSane() {
+			if b.round = max(b.round, e.Round); !e.isSane() || !e.Outside.isSane() || !e.Others.isSane() {
 				return fmt.Errorf("the figures of %q are impossible", key)
 			}
 			return nil
@@ -108,20 +110,15 @@ func (b *Book) read(tx *bbolt.Tx) error {
 			return err
 		}
 	}
-	return b.readDays(tx.Bucket(daysBucket))
+	return cmp.Or(readDetails(tx.Bucket(daysBucket), &b.days), readDetails(tx.Bucket(hoursBucket), &b.profiles), readDetails(tx.Bucket(trafficBucket), &b.pairs))
 }
 
-func (b *Book) readDays(bucket *bbolt.Bucket) error {
+func readDetails[V any, P detail[V]](bucket *bbolt.Bucket, table *map[string]*V) error {
 	if bucket == nil {
 		return nil
 	}
-	return bucket.ForEach(func(key, value []byte) error {
-		day := b.day(string(key))
-		if err := json.Unmarshal(value, day); err != nil || !day.isSane() {
-			return fmt.Errorf("the last day of %q is impossible", key)
-		}
-		return nil
-	})
+	err := bucket.ForEach(func(key, value []byte) error { return json.Unmarshal(value, entryIn(table, string(key))) })
+	return cmp.Or(err, checkAll[V, P](*table))
 }
 
 // Save replaces the file in one step, so that a crash or a full disk leaves the last one whole.
@@ -148,10 +145,10 @@ func (b *Book) write(tx *bbolt.Tx) error {
 	for name, t := range b.tables() {
 		err = cmp.Or(err, writeBucket(tx, []byte(name), *t))
 	}
-	return cmp.Or(err, writeBucket(tx, daysBucket, b.days))
+	return cmp.Or(err, writeBucket(tx, daysBucket, b.days), writeBucket(tx, hoursBucket, b.profiles), writeBucket(tx, trafficBucket, b.pairs))
 }
 
-func writeBucket[V *entry | *Day](tx *bbolt.Tx, name []byte, values map[string]V) error {
+func writeBucket[V any](tx *bbolt.Tx, name []byte, values map[string]*V) error {
 	bucket, err := tx.CreateBucket(name)
 	// bbolt inserts in linear time unless the keys come in order.
 	for _, key := range slices.Sorted(maps.Keys(values)) {

@@ -2,6 +2,7 @@ package history
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"fmt"
@@ -12,9 +13,11 @@ import (
 
 // shared is a book as one manager sends it to another, in gzip.
 type shared struct {
-	Version int              `json:"version"`
-	Tables  map[string]table `json:"tables"`
-	Days    map[string]*Day  `json:"days"`
+	Version  int                 `json:"version"`
+	Tables   map[string]table    `json:"tables"`
+	Days     map[string]*Day     `json:"days"`
+	Profiles map[string]*profile `json:"profiles"`
+	Pairs    map[string]*pair    `json:"pairs"`
 }
 
 // maxSharedBytes is several times what full tables take.
@@ -25,7 +28,7 @@ func (b *Book) Export() []byte {
 	if len(b.nodes) == 0 {
 		return nil
 	}
-	message := shared{Version: formatVersion, Tables: map[string]table{}, Days: b.days}
+	message := shared{Version: formatVersion, Tables: map[string]table{}, Days: b.days, Profiles: b.profiles, Pairs: b.pairs}
 	for name, t := range b.tables() {
 		message.Tables[name] = *t
 	}
@@ -50,8 +53,18 @@ func (b *Book) Merge(exported []byte) error {
 		}
 		t.trim()
 	}
+	for service, theirs := range message.Profiles {
+		if own := entryIn(&b.profiles, service); own != nil && theirs.days() > own.days() {
+			*own = *theirs
+		}
+	}
+	for key, theirs := range message.Pairs {
+		if own := entryIn(&b.pairs, key); own != nil && theirs.Seconds > own.Seconds {
+			*own = *theirs
+		}
+	}
 	for service, theirs := range message.Days {
-		own := b.day(service)
+		own := entryIn(&b.days, service)
 		if own == nil {
 			continue
 		}
@@ -79,15 +92,25 @@ func unpack(exported []byte) (message shared, err error) {
 	}
 	for _, t := range message.Tables {
 		for key, e := range t {
-			if e == nil || !e.isSane() || !e.Outside.isSane() {
+			if e == nil || !e.isSane() || !e.Outside.isSane() || !e.Others.isSane() {
 				return message, fmt.Errorf("the figures of %q are impossible", key)
 			}
 		}
 	}
-	for service, day := range message.Days {
-		if day == nil || day.Last <= 0 || !day.isSane() {
-			return message, fmt.Errorf("the last day of %q is impossible", service)
+	return message, cmp.Or(checkAll(message.Days), checkAll(message.Profiles), checkAll(message.Pairs))
+}
+
+// detail is an entry of the tables that a file may lack.
+type detail[V any] interface {
+	*V
+	isSane() bool
+}
+
+func checkAll[V any, P detail[V]](table map[string]*V) error {
+	for key, value := range table {
+		if value == nil || !P(value).isSane() {
+			return fmt.Errorf("the figures of %q are impossible", key)
 		}
 	}
-	return message, nil
+	return nil
 }

@@ -37,6 +37,7 @@ var hints = []hint{
 	{name: "require.", read: readRequire, write: writeRequire},
 	peerHint("with", func(s *placement.Service) *[]placement.Peer { return &s.With }),
 	peerHint("apart", func(s *placement.Service) *[]placement.Peer { return &s.Apart }),
+	{name: "traffic", read: readTraffic, write: writeTraffic},
 	{name: "prefer", read: readPrefer, write: writePrefer},
 	{name: "movable", read: readMovable, write: writeMovable},
 	{name: "wait", read: readWait, write: writeWait},

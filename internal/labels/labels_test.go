@@ -78,7 +78,7 @@ func TestTheRecordOfAYield(t *testing.T) {
 func FuzzApply(f *testing.F) {
 	for _, seed := range [][2]string{
 		{"demand.cpus", "0.5"}, {"demand.memory", "-1"}, {"demand.network", "NaN"}, {"demand.disk", "9e99T"}, {"require.speed", "3"},
-		{"with", "a,~b"}, {"prefer", "node.role == worker,"}, {"movable", "no"}, {"data", "shared"}, {"strategy", "cmr"}, {"", ""},
+		{"with", "a,~b"}, {"traffic", "a=1Mbit, b = 0"}, {"prefer", "node.role == worker,"}, {"movable", "no"}, {"data", "shared"}, {"strategy", "cmr"}, {"", ""},
 	} {
 		f.Add(seed[0], seed[1])
 	}

@@ -3,6 +3,7 @@ package labels
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -95,6 +96,37 @@ func peerHint(name string, field func(*placement.Service) *[]placement.Peer) hin
 				labels[Prefix+name] = strings.Join(names, ",")
 			}
 		},
+	}
+}
+
+func readTraffic(service *placement.Service, _, value string) error {
+	traffic := map[string]int64{}
+	for _, item := range items(value) {
+		peer, rate, hasRate := strings.Cut(item, "=")
+		if peer = strings.TrimSpace(peer); !hasRate || !serviceName.MatchString(peer) {
+			return fmt.Errorf("%q is not a service and a rate; list them with commas between, such as cache=200Mbit,db=20Mbit", item)
+		}
+		if _, isRepeated := traffic[peer]; isRepeated {
+			return fmt.Errorf("%s is named twice; give one rate for both directions", peer)
+		}
+		var err error
+		if traffic[peer], err = ParseAmount(placement.Network, rate); err != nil {
+			return fmt.Errorf("%s: %w", peer, err)
+		}
+	}
+	if len(traffic) > 0 {
+		service.Traffic = traffic
+	}
+	return nil
+}
+
+func writeTraffic(service *placement.Service, labels map[string]string) {
+	var rates []string
+	for _, peer := range slices.Sorted(maps.Keys(service.Traffic)) {
+		rates = append(rates, peer+"="+FormatAmount(placement.Network, service.Traffic[peer]))
+	}
+	if len(rates) > 0 {
+		labels[Prefix+"traffic"] = strings.Join(rates, ",")
 	}
 }
 

@@ -56,6 +56,8 @@ type NodeLoad struct {
 	Kills           []Kill `json:"kills,omitempty"`
 	// Keys is the digest of the agent.key that its agent runs with.
 	Keys string `json:"keys,omitempty"`
+	// Traffic is nil unless its agent measures that.
+	Traffic *Traffic `json:"traffic,omitempty"`
 	// Inventory gives Images, Volumes and InventoryError.
 	Inventory
 }
@@ -112,6 +114,29 @@ type History struct {
 	Services map[string]ServiceUse `json:"services,omitempty"`
 	Images   map[string]Use        `json:"images,omitempty"`
 	Nodes    map[string]NodeUse    `json:"nodes,omitempty"`
+	Traffic  []Pair                `json:"traffic,omitempty"`
+}
+
+// Traffic is what the connections opened by one node's containers have lately carried.
+type Traffic struct {
+	Pairs []Pair `json:"pairs,omitempty"`
+	// Error says why Pairs may be incomplete.
+	Error string `json:"error,omitempty"`
+}
+
+// Pair is the traffic between two services, in both directions and of all their replicas. A comes before B by name.
+type Pair struct {
+	A          string `json:"a"`
+	B          string `json:"b"`
+	BitsPerSec int64  `json:"bits_per_sec"`
+	// Watched is how long a time the figure is the mean of. Only a [History] sets it.
+	Watched time.Duration `json:"watched_ns,omitempty"`
+}
+
+// Daily is a service's usual day, by hour in UTC. Use is per replica.
+type Daily struct {
+	Use      [24]metrics.Usage `json:"use"`
+	Replicas [24]float64       `json:"replicas"`
 }
 
 // Use sums up days of samples.
@@ -126,6 +151,10 @@ type ServiceUse struct {
 	Use
 	// Image is the repository that the service ran.
 	Image string `json:"image,omitempty"`
+	// Together is the part of Deviation in which it rises with the other services.
+	Together metrics.Usage `json:"together,omitzero"`
+	// Daily is nil unless its hours differ, and do so day after day.
+	Daily *Daily `json:"daily,omitempty"`
 }
 
 // NodeUse is of a whole node.

@@ -53,7 +53,7 @@ type Reply struct {
 	Authority []byte `json:"authority,omitempty"`
 }
 
-// Report is one sample. Roster and Inventory are in the first report of a
+// Report is one sample. Roster, Inventory and any Traffic are in the first report of a
 // stream, and afterwards only when they have changed.
 type Report struct {
 	// Sequence grows with each report of a stream.
@@ -65,6 +65,7 @@ type Report struct {
 	Use       []UseRow   `json:"use,omitempty"`
 	Roster    *Roster    `json:"roster,omitempty"`
 	Inventory *Inventory `json:"inventory,omitempty"`
+	Traffic   *Traffic   `json:"traffic,omitempty"`
 }
 
 // Roster lists a node's running containers.

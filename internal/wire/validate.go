@@ -17,6 +17,8 @@ const (
 	MaxContainers = 4096
 	// MaxKills is how many of the latest out-of-memory kills a node reports.
 	MaxKills = 32
+	// MaxPairs is how many of the loudest pairs of services a node reports, and MaxBitsPerSec is beyond any link.
+	MaxPairs, MaxBitsPerSec = 500, 100e12
 	// MaxImages and MaxVolumes leave room for hosts that are never pruned.
 	MaxImages  = 10_000
 	MaxVolumes = 20_000
@@ -40,7 +42,7 @@ var amounts = [...]struct {
 }{
 	{metrics.CPU, func(u metrics.Usage) int64 { return u.NanoCPUs }, 16_384e9},
 	{metrics.Memory, func(u metrics.Usage) int64 { return u.MemoryBytes }, 1 << 48},
-	{metrics.Network, func(u metrics.Usage) int64 { return u.NetworkBitsPerSec }, 100e12},
+	{metrics.Network, func(u metrics.Usage) int64 { return u.NetworkBitsPerSec }, MaxBitsPerSec},
 	{metrics.Disk, func(u metrics.Usage) int64 { return u.DiskBytes }, 1 << 53},
 	{metrics.DiskIO, func(u metrics.Usage) int64 { return u.DiskIOBytesPerSec }, 1 << 44},
 }
@@ -139,6 +141,11 @@ func (r *Report) Validate() error {
 			return err
 		}
 	}
+	if r.Traffic != nil {
+		if err := r.Traffic.validate(); err != nil {
+			return err
+		}
+	}
 	if r.Inventory != nil {
 		return r.Inventory.validate()
 	}
@@ -157,7 +164,24 @@ func checkHost(h metrics.Host) error {
 			return fmt.Errorf("the capacity of %s must be either above zero or marked unknown", a.resource)
 		}
 	}
+	for resource, percent := range h.StalledPercent {
+		if len(h.StalledPercent) > 2*len(amounts) || checkText(string(resource)) != nil || percent < 0 || percent > 100 {
+			return errors.New("the stalls are not percentages of a few resources")
+		}
+	}
 	return errors.Join(checkReasons(h.UnknownCapacity), checkReasons(h.UnknownUse))
+}
+
+func (t *Traffic) validate() error {
+	for _, pair := range t.Pairs {
+		if err := errors.Join(checkText(pair.A, pair.B), CheckUsage(metrics.Usage{NetworkBitsPerSec: pair.BitsPerSec})); err != nil {
+			return err
+		}
+		if pair.A == "" || pair.A >= pair.B {
+			return fmt.Errorf("the pair of %q and %q is empty, or out of order", pair.A, pair.B)
+		}
+	}
+	return errors.Join(checkText(t.Error), checkCount("pairs", len(t.Pairs), MaxPairs))
 }
 
 func (r *Roster) validate() error {

@@ -75,6 +75,8 @@ func (r *recorder) run(ctx context.Context) {
 				r.edit(func(book *history.Book) {
 					book.Record(nodes, recordEvery)
 					book.RecordDay(time.Now(), nodes)
+					book.RecordHour(time.Now(), nodes)
+					book.RecordTraffic(nodes, recordEvery)
 				})
 				r.trends.record(nodes)
 				unsaved = r.path != ""

@@ -8,7 +8,9 @@ import (
 
 	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/internal/history"
+	"github.com/swarmplace/swarmplace/internal/units"
 	"github.com/swarmplace/swarmplace/internal/wire"
+	"github.com/swarmplace/swarmplace/placement"
 )
 
 // The filter finds those beyond these bounds.
@@ -21,6 +23,8 @@ type timeline struct {
 	Until    time.Time    `json:"until"`
 	Events   []shownEvent `json:"events"`
 	Services []serviceDay `json:"services"`
+	// Traffic has the loudest pairs.
+	Traffic []shownPair `json:"traffic"`
 	// More counts the services that are left out.
 	More  int    `json:"more"`
 	Error string `json:"error,omitempty"`
@@ -30,6 +34,13 @@ type shownEvent struct {
 	eventlog.Event
 	Who  string `json:"who"`
 	What string `json:"what"`
+}
+
+type shownPair struct {
+	A            string  `json:"a"`
+	B            string  `json:"b"`
+	Rate         string  `json:"rate"`
+	LocalPercent float64 `json:"local_percent"`
 }
 
 type serviceDay struct {
@@ -42,7 +53,7 @@ type serviceDay struct {
 // timelineOf has the newest events first, and the services that changed last.
 func timelineOf(cluster *Cluster, filter string) timeline {
 	until := time.Now().Truncate(history.DayStep).Add(history.DayStep)
-	t := timeline{Version: wire.Version, From: until.Add(-24 * time.Hour), Until: until, Events: []shownEvent{}, Services: []serviceDay{}}
+	t := timeline{Version: wire.Version, From: until.Add(-24 * time.Hour), Until: until, Events: []shownEvent{}, Services: []serviceDay{}, Traffic: []shownPair{}}
 	matches := func(text string) bool { return strings.Contains(strings.ToLower(text), strings.ToLower(filter)) }
 	events, err := cluster.Events()
 	if err != nil {
@@ -55,6 +66,12 @@ func timelineOf(cluster *Cluster, filter string) timeline {
 		}
 		for _, change := range e.Changes {
 			changedAt[change.Service] = cmp.Or(changedAt[change.Service], e.At)
+		}
+	}
+	pairs, _ := placement.SurveyTraffic(cluster.Snapshot) // the overview says what is wrong with it
+	for _, pair := range pairs {
+		if len(t.Traffic) < maxServicesShown && matches(pair.A+" "+pair.B) {
+			t.Traffic = append(t.Traffic, shownPair{pair.A, pair.B, units.FormatBitRate(pair.BitsPerSec), pair.LocalPercent})
 		}
 	}
 	var names []string

@@ -147,6 +147,11 @@ func (f *findings) examineAgents(ctx context.Context, cluster *observe.Cluster, 
 	f.otherwise("samples", "every sample is fresh")
 	f.about("links", Warning, noSpeed, "the link's speed is unknown, so network load does not count, on %s", "set `capacity: network=1Gbit`, or the real rate, in the agent's configuration")
 	f.otherwise("links", "every link's speed is known")
+	for _, node := range cluster.Snapshot.Nodes {
+		if report := reports[node.ID]; !node.Stale && report.Traffic != nil && report.Traffic.Error != "" {
+			f.add("traffic", Warning, "on "+node.Name+", "+report.Traffic.Error, "mend that, or set `traffic: false` there")
+		}
+	}
 }
 
 // probe sorts the nodes' names by whether anything listens on their port.

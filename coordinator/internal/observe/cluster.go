@@ -29,7 +29,10 @@ type Cluster struct {
 	Held map[string]bool
 	// ContainerLabels is keyed by service, and set on plain engines alone.
 	ContainerLabels map[string]map[string]string
-	Warnings        []string
+	// TrafficNow has the latest bits a second between two services, in name order. TrafficGaps says, by node, what that leaves out.
+	TrafficNow  map[[2]string]int64
+	TrafficGaps map[string]string
+	Warnings    []string
 
 	inventory backend.Inventory
 	history   wire.History
@@ -246,6 +249,7 @@ func Join(inventory backend.Inventory, load wire.ClusterLoad) Cluster {
 			node.Sustained.Set(r, max(0, node.Sustained.Get(r)-placement.Resources(container.Used).Get(r)))
 		}
 	}
+	cluster.addTraffic(load, reports)
 	history.ApplyToNodes(load.History, inventory.Nodes)
 	history.ApplyToServices(load.History, inventory.Services)
 	return cluster
@@ -275,6 +279,9 @@ func Measure(node *placement.Node, report *wire.NodeLoad) {
 	_, noCPU := report.UnknownUse[metrics.CPU]
 	_, noMemory := report.UnknownUse[metrics.Memory]
 	node.Stale = report.Age > history.FreshFor || noCPU || noMemory
+	if !node.Stale {
+		node.Stalled = stalledResources(&report.Host)
+	}
 	if report.Age <= rememberFor {
 		node.Used = placement.Resources(report.Used)
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"math"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -57,17 +58,46 @@ func (a Auto) Place(ctx context.Context, b *board.Board, services []*board.Servi
 	if !a.JustFit && !a.Effort.None {
 		reshape(ctx, b, services)
 	}
-	switch {
-	case a.JustFit || a.Pack && board.Short(services) > 0:
-	case a.Pack:
-		pack.Minimise(searching, b, services, a.Effort)
-	case a.Effort.Budget > 0:
-		a.balanceOnAllCores(searching, b, services)
-	case !a.Effort.None:
-		steps := min(maxSteps, stepsPerReplica*len(board.LayoutOf(services, nil)))
-		newBalancer(searching, b, services, a.Effort.Seed, steps).run()
+	if !a.JustFit && (!a.Pack || board.Short(services) == 0) {
+		a.improve(searching, b, services)
 	}
 	return ctx.Err()
+}
+
+// improve gives traffic its place: after the number of nodes, and before an even load.
+func (a Auto) improve(ctx context.Context, b *board.Board, services []*board.Service) {
+	hasTalkers := !a.Effort.None && slices.ContainsFunc(services, talks)
+	switch {
+	case a.Pack && hasTalkers:
+		inHalfTheTime(ctx, a.Effort, func(ctx context.Context) { pack.Minimise(ctx, b, services, a.Effort) })
+		gatherPacked(ctx, b, services, a.Effort)
+	case a.Pack:
+		pack.Minimise(ctx, b, services, a.Effort)
+	case hasTalkers:
+		inHalfTheTime(ctx, a.Effort, func(ctx context.Context) { gather(ctx, b, services, nil, a.Effort) })
+		fallthrough
+	default:
+		a.balance(ctx, b, services)
+	}
+}
+
+// inHalfTheTime leaves half of what is left of a budget for later.
+func inHalfTheTime(ctx context.Context, effort strategy.Effort, do func(context.Context)) {
+	if deadline, has := ctx.Deadline(); has && effort.Budget > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	do(ctx)
+}
+
+func (a Auto) balance(ctx context.Context, b *board.Board, services []*board.Service) {
+	if a.Effort.Budget > 0 {
+		a.balanceOnAllCores(ctx, b, services)
+	} else if !a.Effort.None {
+		steps := min(maxSteps, stepsPerReplica*len(board.LayoutOf(services, nil)))
+		newBalancer(ctx, b, services, a.Effort.Seed, steps).run()
+	}
 }
 
 // rearrange reports whether it found room for every replica.

@@ -43,8 +43,8 @@ type balancer struct {
 
 	replicas []replica
 	onNode   [][]replica
-	// settled marks the nodes that no move was found for.
-	settled       []bool
+	// unsettled has the peaks of the nodes for which there may be a move.
+	unsettled     tournament
 	before, after score
 	out, in       []replica
 }
@@ -52,7 +52,7 @@ type balancer struct {
 func newBalancer(ctx context.Context, b *board.Board, services []*board.Service, seed uint64, steps int) *balancer {
 	x := &balancer{
 		ctx: ctx, board: b, services: services, random: strategy.NewRand(seed), steps: steps, weigher: newWeigher(b),
-		onNode: make([][]replica, len(b.Nodes)), settled: make([]bool, len(b.Nodes)),
+		onNode: make([][]replica, len(b.Nodes)), unsettled: newTournament(len(b.Nodes)),
 		overAtStart: make([]board.Vector, len(b.Nodes)), pullAtStart: make([]float64, len(b.Nodes)),
 	}
 	for r := range board.Resources {
@@ -69,6 +69,9 @@ func newBalancer(ctx context.Context, b *board.Board, services []*board.Service,
 		}
 	}
 	x.restore(layout)
+	for n := range b.Nodes {
+		x.unsettle(n)
+	}
 	return x
 }
 
@@ -159,21 +162,24 @@ func (x *balancer) kick() {
 
 func (x *balancer) descend() {
 	for x.steps > 0 {
-		fullest, highest := board.Nowhere, -1.0
-		for n, settled := range x.settled {
-			if !settled && len(x.onNode[n]) > 0 {
-				if load := x.peak(n); load > highest {
-					fullest, highest = n, load
-				}
-			}
-		}
 		const nodesPerStep = 32
-		x.spend(1 + len(x.settled)/nodesPerStep)
+		x.spend(1 + len(x.onNode)/nodesPerStep)
+		fullest := x.unsettled.winner()
 		if fullest == board.Nowhere {
 			return
 		}
-		x.settled[fullest] = !x.relieve(fullest)
+		if !x.relieve(fullest) {
+			x.unsettled.set(fullest, -1)
+		}
 	}
+}
+
+func (x *balancer) unsettle(n int) {
+	peak := -1.0
+	if len(x.onNode[n]) > 0 {
+		peak = x.peak(n)
+	}
+	x.unsettled.set(n, peak)
 }
 
 func (x *balancer) peak(n int) float64 {
@@ -205,6 +211,7 @@ func (x *balancer) improvePair(from, to int) bool {
 	isFirst := func(list []replica, i int) bool {
 		return !slices.ContainsFunc(list[:i], func(r replica) bool { return r.service == list[i].service })
 	}
+	bar, isBarred := x.barFor(from, to)
 	for i, r := range x.onNode[from] {
 		if !r.service.Eligible.Has(to) || !isFirst(x.onNode[from], i) || x.steps <= 0 {
 			continue
@@ -212,14 +219,20 @@ func (x *balancer) improvePair(from, to int) bool {
 		if x.out, x.in = append(x.out[:0], r), x.in[:0]; r.service.IsLinked() && x.exchange(from, to, (*score).beats) {
 			return true
 		}
-		if x.out = x.bundle(x.out, r); x.exchange(from, to, (*score).beats) {
+		goesByLoad := isBarred && isPlain(r)
+		if x.out = x.bundle(x.out, r); goesByLoad && bar.isPassed(&r.service.Demand, &board.Vector{}) {
+			x.spend(1)
+		} else if x.exchange(from, to, (*score).beats) {
 			return true
 		}
 		for j, other := range x.onNode[to] {
-			if other.service != r.service && other.service.Eligible.Has(from) && isFirst(x.onNode[to], j) {
-				if x.in = x.bundle(x.in, other); x.exchange(from, to, (*score).beats) {
-					return true
-				}
+			if other.service == r.service || !other.service.Eligible.Has(from) || !isFirst(x.onNode[to], j) {
+				continue
+			}
+			if goesByLoad && bar.isPassed(&r.service.Demand, &other.service.Demand) && isPlain(other) {
+				x.spend(1)
+			} else if x.in = x.bundle(x.in, other); x.exchange(from, to, (*score).beats) {
+				return true
 			}
 		}
 	}
@@ -275,11 +288,12 @@ func (x *balancer) exchange(from, to int, accept func(after, before *score) bool
 		if accept(after, before) {
 			x.relist(from, x.out, x.in)
 			x.relist(to, x.in, x.out)
+			x.unsettleAfter(from, to)
 			return true
 		}
 	}
-	x.putBack(x.out, from)
-	x.putBack(x.in, to)
+	putBack(b, x.out, from)
+	putBack(b, x.in, to)
 	return false
 }
 
@@ -289,19 +303,26 @@ func (x *balancer) leavesOrphans() bool {
 	return slices.ContainsFunc(x.out, unsettled) || slices.ContainsFunc(x.in, unsettled)
 }
 
-func (x *balancer) putBack(replicas []replica, n int) {
+func putBack(b *board.Board, replicas []replica, n int) {
 	for _, r := range replicas {
 		if r.node() != board.Nowhere {
-			x.board.Take(r.service, r.number)
+			b.Take(r.service, r.number)
 		}
-		x.board.Put(r.service, r.number, n)
+		b.Put(r.service, r.number, n)
 	}
 }
 
 func (x *balancer) relist(n int, left, came []replica) {
 	x.onNode[n] = append(slices.DeleteFunc(x.onNode[n], func(r replica) bool { return slices.Contains(left, r) }), came...)
-	x.settled[n] = false
-	if len(x.settled) <= maxDestinations {
-		clear(x.settled) // room on this node may be what another was lacking
+}
+
+func (x *balancer) unsettleAfter(from, to int) {
+	if len(x.onNode) > maxDestinations {
+		x.unsettle(from)
+		x.unsettle(to)
+		return
+	}
+	for n := range x.onNode {
+		x.unsettle(n) // room on these nodes may be what another was lacking
 	}
 }

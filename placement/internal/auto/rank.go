@@ -1,6 +1,7 @@
 package auto
 
 import (
+	"math"
 	"slices"
 
 	"github.com/swarmplace/swarmplace/placement/internal/board"
@@ -121,6 +122,8 @@ func (x *weights) cost(node *board.Node, bias float64) float64 {
 // score is auto's measure of a balanced plan, or of the part of one that a move touches.
 type score struct {
 	objective.Cost
+	// local is the bits a second that stay on a node. It comes after Cost, and before loads.
+	local float64
 	// loads holds every node's load on every resource. Of two plans, the better
 	// has the lower highest load, or else the lower next highest, and so on.
 	loads []float64
@@ -154,6 +157,9 @@ const idleShare = 1e-3
 func (x *balancer) addReplica(s *score, service *board.Service, n int) {
 	s.Add(penaltyOf(x.board, service, n))
 	s.pull += x.pull(service, n)
+	if s.local += x.board.Local(service, n); x.board.Nodes[n].Stalled {
+		s.Excess += idleShare
+	}
 	for r, over := range x.overAtStart[n] {
 		if over == 0 {
 			continue
@@ -173,6 +179,9 @@ func (x *balancer) addReplica(s *score, service *board.Service, n int) {
 func (s *score) beats(other *score) bool {
 	if order := s.Compare(&other.Cost); order != 0 {
 		return order < 0
+	}
+	if gain := s.local - other.local; math.Abs(gain) >= 1 {
+		return gain > 0
 	}
 	slices.Sort(s.loads)
 	slices.Sort(other.loads)

@@ -57,6 +57,8 @@ type Node struct {
 	Ceiling float64
 	// Doubt is added to the load of a node without a fresh sample, for ranking only.
 	Doubt float64
+	// Stalled says that the node's tasks wait for some resource, so that it counts as over its ceiling.
+	Stalled bool
 	// Tasks counts all replicas, and GlobalTasks those of them that every node has.
 	Tasks, GlobalTasks int
 	// IdleWatts is zero if unknown.
@@ -110,7 +112,7 @@ const Tolerance = 1e-9
 // OverCeiling reports whether any resource is above the ceiling, with extra added.
 func (n *Node) OverCeiling(extra *Vector) bool {
 	_, load := n.Fullest(extra)
-	return load > n.Ceiling+Tolerance
+	return load > n.Ceiling+Tolerance || n.Stalled
 }
 
 // Board is a cluster with a batch of replicas being placed on it.
@@ -220,28 +222,38 @@ func (b *Board) Class(amounts *Vector) int {
 // LikelyDeviations above the mean is what a normal load stays under 98% of the time.
 const LikelyDeviations = 2
 
-// Outlook is how a load varies. The outlooks of independent loads add up.
-type Outlook struct{ Mean, Variance Vector }
+// Outlook is how a load varies. Variance is of the part that is its own, and Together is the deviation that it shares with all other loads. Outlooks add up.
+type Outlook struct{ Mean, Variance, Together Vector }
 
 // Add adds other, or with sign -1 takes it away.
 func (o *Outlook) Add(other *Outlook, sign float64) {
 	for r := range Resources {
 		o.Mean[r] += sign * other.Mean[r]
 		o.Variance[r] += sign * other.Variance[r]
+		o.Together[r] += sign * other.Together[r]
 	}
 }
 
 // Deviation returns the standard deviation of resource r.
-func (o *Outlook) Deviation(r int) float64 { return math.Sqrt(max(0, o.Variance[r])) }
+func (o *Outlook) Deviation(r int) float64 { return deviation(o.Variance[r], o.Together[r]) }
+
+// DeviationWith is that of the sum of two loads.
+func (o *Outlook) DeviationWith(other *Outlook, r int) float64 {
+	return deviation(o.Variance[r]+other.Variance[r], o.Together[r]+other.Together[r])
+}
+
+func deviation(variance, together float64) float64 {
+	return math.Sqrt(max(0, variance) + together*together)
+}
 
 // Likely returns the use of resource r that is seldom passed.
 func (o *Outlook) Likely(r int) float64 { return o.Mean[r] + LikelyDeviations*o.Deviation(r) }
 
 // LikelyLoad is [Node.Load], with the bursts of the charged replicas pooled with the running ones'.
 func (n *Node) LikelyLoad(r int) float64 {
-	if n.burst.Variance[r] == 0 {
+	if n.burst.Variance[r] == 0 && n.burst.Together[r] == 0 {
 		return n.Load(r)
 	}
-	wider := math.Sqrt(max(0, n.Outlook.Variance[r]+n.burst.Variance[r])) - n.Outlook.Deviation(r)
+	wider := n.Outlook.DeviationWith(&n.burst, r) - n.Outlook.Deviation(r)
 	return n.Share(r, n.Used[r]+n.burst.Mean[r]+LikelyDeviations*wider)
 }

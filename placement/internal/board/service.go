@@ -28,6 +28,7 @@ type Service struct {
 
 	// Rules is nil for a service that has none, and that none names.
 	Rules *Rules
+	Talks []Talk
 
 	// At is each replica's node. The first Pinned are not the strategy's to move.
 	At     []int32

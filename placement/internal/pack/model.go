@@ -66,7 +66,9 @@ func newModel(b *board.Board, services []*board.Service, g goal) *model {
 	for n := range b.Nodes {
 		node := &b.Nodes[n]
 		for r, capacity := range node.Capacity {
-			ceilings[n][r] = max(node.Used[r], capacity*(node.Ceiling+board.Tolerance/2))
+			if ceilings[n][r] = node.Used[r]; !node.Stalled {
+				ceilings[n][r] = max(node.Used[r], capacity*(node.Ceiling+board.Tolerance/2))
+			}
 		}
 	}
 	b.Clear(services)

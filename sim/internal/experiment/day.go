@@ -56,14 +56,14 @@ func (d *day) replay(ctx context.Context, contender Contender) (outcome, error) 
 	rebalancer.Policy.Options = contender.Options
 	result := outcome{values: map[report.Measure]float64{}}
 	var log []autopilot.Decision
-	for t := firstScored; t < trace.Samples; t++ {
+	for t := firstScored; t < d.samples; t++ {
 		snapshot := r.snapshot(t)
 		r.score(&result, snapshot.Nodes)
 		if !learns {
 			continue
 		}
-		r.record(snapshot)
-		learned, now := r.book.Summary(), time.Time{}.Add(time.Duration(t)*sampleSpan)
+		r.record(snapshot, t)
+		learned, now := r.book.Summary(), timeOf(t)
 		history.ApplyToNodes(learned, snapshot.Nodes)
 		history.ApplyToServices(learned, snapshot.Services)
 		verdict, err := rebalancer.Decide(ctx, now, snapshot, log, nil)
@@ -91,12 +91,16 @@ func (r *run) watchFirstHalf() {
 		r.at = append(r.at, j%len(r.nodes))
 	}
 	for t := range firstScored {
-		r.record(r.snapshot(t))
+		r.record(r.snapshot(t), t)
 	}
 	r.at = nil
 }
 
-func (r *run) record(snapshot placement.Snapshot) {
+func timeOf(sample int) time.Time {
+	return time.Unix(0, 0).UTC().AddDate(1, 0, 0).Add(time.Duration(sample) * sampleSpan)
+}
+
+func (r *run) record(snapshot placement.Snapshot, t int) {
 	reports := make([]wire.NodeLoad, len(snapshot.Nodes))
 	for n, node := range snapshot.Nodes {
 		reports[n] = wire.NodeLoad{NodeID: node.ID, Host: metrics.Host{Used: metrics.Usage(node.Used)}}
@@ -106,6 +110,7 @@ func (r *run) record(snapshot placement.Snapshot) {
 		reports[r.at[j]].Containers = append(reports[r.at[j]].Containers, load)
 	}
 	r.book.Record(reports, sampleSpan)
+	r.book.RecordHour(timeOf(t), reports)
 }
 
 // snapshot is the cluster at sample t.
@@ -173,10 +178,17 @@ func (d *day) highUse(j int) (use placement.Resources) {
 
 func (d *day) score(result *outcome, nodes []placement.Node) {
 	highest := 0.0
+	for _, r := range []placement.Resource{placement.CPU, placement.Memory} {
+		var demand, unmet int64
+		for _, node := range nodes {
+			demand, unmet = demand+node.Used.Get(r), unmet+max(0, node.Used.Get(r)-node.Capacity.Get(r))
+		}
+		result.values[unmetShare] += 100 * float64(unmet) / float64(max(1, demand)) / float64(2*(d.samples-firstScored))
+	}
 	for n := range nodes {
 		load := measure.Fullest(&nodes[n])
 		if highest = max(highest, 100*load); load > d.over {
-			result.values[overTime] += 100 / float64(len(nodes)*(trace.Samples-firstScored))
+			result.values[overTime] += 100 / float64(len(nodes)*(d.samples-firstScored))
 		}
 	}
 	result.curve, result.values[fullest] = append(result.curve, highest), max(result.values[fullest], highest)
@@ -190,6 +202,6 @@ func (d *day) scoreMoves(result *outcome, log []autopilot.Decision) {
 		}
 		left[move.Service] = append(left[move.Service], move.From)
 	}
-	result.values[movesPerDay] = float64(len(log)*trace.Samples) / (trace.Samples - firstScored)
+	result.values[movesPerDay] = float64(len(log)*trace.Samples) / float64(d.samples-firstScored)
 	result.values[movedShare] = 100 * float64(len(left)) / float64(len(d.use))
 }

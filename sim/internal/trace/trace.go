@@ -77,7 +77,48 @@ func Generate(random *rand.Rand) *Day {
 }
 
 // Job is one workload's use over a day. Only the proportions between jobs matter.
-type Job struct{ CPU, Memory Day }
+type Job struct {
+	// Date and Name are empty unless the trace has days.
+	Date, Name  string
+	CPU, Memory Day
+}
+
+// Dates lists the days of some jobs, in the order of the trace.
+func Dates(jobs []Job) (dates []string) {
+	for _, job := range jobs {
+		if !slices.Contains(dates, job.Date) {
+			dates = append(dates, job.Date)
+		}
+	}
+	return dates
+}
+
+// Series is one workload's use over one day or several.
+type Series struct{ CPU, Memory []float64 }
+
+// SideBySide takes each job's day as a workload of its own.
+func SideBySide(jobs []Job) (all []Series) {
+	for j := range jobs {
+		all = append(all, Series{jobs[j].CPU[:], jobs[j].Memory[:]})
+	}
+	return all
+}
+
+// InSequence joins the days of each job. It uses nothing on a day that it lacks.
+func InSequence(jobs []Job) (all []Series) {
+	dates, index := Dates(jobs), map[string]int{}
+	for j := range jobs {
+		job := &jobs[j]
+		if _, isKnown := index[job.Name]; !isKnown {
+			index[job.Name] = len(all)
+			all = append(all, Series{make([]float64, len(dates)*Samples), make([]float64, len(dates)*Samples)})
+		}
+		series, first := all[index[job.Name]], slices.Index(dates, job.Date)*Samples
+		copy(series.CPU[first:], job.CPU[:])
+		copy(series.Memory[first:], job.Memory[:])
+	}
+	return all
+}
 
 const usageFormats = "a usage trace has the header day,job,resource,t0,...,t287 with a cpu and a mem row for each job, or has the columns vm, second, cpu_usage_mhz and mem_usage_mib"
 
@@ -135,6 +176,7 @@ func readWide(rows [][]string) (_ []Job, err error) {
 	var set jobSet
 	for i, row := range rows {
 		j := set.number(row[0] + "," + row[1])
+		set.jobs[j].Date, set.jobs[j].Name = row[0], row[1]
 		day := map[string]*Day{"cpu": &set.jobs[j].CPU, "mem": &set.jobs[j].Memory}[row[2]]
 		if day == nil {
 			return nil, fmt.Errorf("row %d: the resource is %q", i+1, row[2])

@@ -3,6 +3,7 @@ package render
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/swarmplace/swarmplace/internal/advice"
 	"github.com/swarmplace/swarmplace/internal/labels"
@@ -27,6 +28,13 @@ func (o Output) Advice(found advice.Advice, stackOf func(service string) string)
 	section("Local data that is not pinned, so that a failover starts empty elsewhere (add a node.hostname constraint, or label it swarmplace.data):", found.Unpinned)
 	section("A volume that may be on one node alone, so it is neither moved nor pinned (label the service swarmplace.data: shared or local):", found.Unlabelled)
 	section("Every replica on one node (`swarmplace rebalance` parts them where it can):", found.Crowded)
+	if len(found.Peaks) > 0 {
+		o.Line("Over the ceiling within a day, going by the services' usual days (the automatic mode moves ahead of that):")
+		for _, peak := range found.Peaks {
+			o.Line("  %s from %s, reaching %.0f%% %s", peak.Node, peak.From.Format("15:04"), peak.Percent, peak.Resource)
+		}
+		o.Line("")
+	}
 	rows := [][]cell{plain("IF LOST", "ABSORBED", "WHAT HAPPENS")}
 	for _, loss := range found.Losses {
 		verdict, parts := cell{"yes", green}, []string(nil)
@@ -105,6 +113,13 @@ type lossJSON struct {
 	Stuck       []stuckJSON `json:"stuck"`
 }
 
+type peakJSON struct {
+	Node        string    `json:"node"`
+	From        time.Time `json:"from"`
+	Resource    string    `json:"resource"`
+	LoadPercent float64   `json:"load_percent"`
+}
+
 // AdviceJSON is [Output.Advice] as JSON.
 func (o Output) AdviceJSON(found advice.Advice) error {
 	findings := func(list []advice.Finding) []findingJSON {
@@ -124,6 +139,10 @@ func (o Output) AdviceJSON(found advice.Advice) error {
 	for _, loss := range found.Losses {
 		losses = append(losses, lossJSON{loss.Node, absorbs(loss), loss.OverCeiling, loss.Fullest, rounded(loss.Percent), stuckOf(loss.Stuck)})
 	}
+	peaks := []peakJSON{}
+	for _, peak := range found.Peaks {
+		peaks = append(peaks, peakJSON{peak.Node, peak.From, peak.Resource.String(), rounded(peak.Percent)})
+	}
 	return o.json(struct {
 		Version      int               `json:"version"`
 		Reservations []reservationJSON `json:"reservations"`
@@ -131,5 +150,6 @@ func (o Output) AdviceJSON(found advice.Advice) error {
 		Unlabelled   []findingJSON     `json:"unlabelled"`
 		Crowded      []findingJSON     `json:"crowded"`
 		Losses       []lossJSON        `json:"losses"`
-	}{jsonVersion, reservations, findings(found.Unpinned), findings(found.Unlabelled), findings(found.Crowded), losses})
+		Peaks        []peakJSON        `json:"peaks"`
+	}{jsonVersion, reservations, findings(found.Unpinned), findings(found.Unlabelled), findings(found.Crowded), losses, peaks})
 }

@@ -60,6 +60,9 @@ func (o Output) Nodes(cluster coordinator.Cluster, statuses []placement.NodeStat
 			headroom.colour = red
 		}
 		rows = append(rows, append(row, cell{text: status.Class.String()}, headroom, reservedCell(node, status)))
+		for _, r := range node.Stalled {
+			notes = append(notes, fmt.Sprintf("the tasks on %s are stalling for %s, so it counts as having no room", node.Name, r))
+		}
 		if r := status.Fullest; !node.Stale && percentOf(status.Expected.Get(r)-node.Used.Get(r), node.Capacity.Get(r)) >= noticeablePercent {
 			notes = append(notes, fmt.Sprintf("%s uses %.0f%% %s now, and is expected to reach %.0f%%, by its past peaks and the replicas that are starting",
 				node.Name, percentOf(node.Used.Get(r), node.Capacity.Get(r)), r, status.CeilingPercent-status.HeadroomPercent))
@@ -156,6 +159,7 @@ type nodeJSON struct {
 	Fullest         string       `json:"fullest"`
 	HeadroomPercent float64      `json:"headroom_percent"`
 	History         *historyJSON `json:"history,omitempty"`
+	Stalled         []string     `json:"stalled,omitempty"`
 }
 
 type historyJSON struct {
@@ -179,6 +183,9 @@ func (o Output) NodesJSON(cluster coordinator.Cluster, statuses []placement.Node
 		}
 		if node.Down {
 			entry.State = "down"
+		}
+		for _, r := range node.Stalled {
+			entry.Stalled = append(entry.Stalled, r.String())
 		}
 		if h := cluster.NodeHistory[node.Name]; h != nil {
 			entry.History = &historyJSON{amountsOf(h.Mean), amountsOf(h.Deviation), amountsOf(h.Peak)}

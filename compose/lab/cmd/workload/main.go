@@ -22,16 +22,16 @@ import (
 const defaultListen = ":8080"
 
 type settings struct {
-	cpus                 float64
-	memoryBytes          int64
-	diskBytes            int64
-	diskBytesPerSecond   int64
-	networkBitsPerSecond int64
-	peer, dir, listen    string
-	printFile            string
-	unhealthy            bool
-	exitAfter            time.Duration
-	exitCode             int
+	cpus                  float64
+	memoryBytes           int64
+	diskBytes             int64
+	diskBytesPerSecond    int64
+	networkBitsPerSecond  int64
+	peer, dir, listen     string
+	printFile             string
+	unhealthy             bool
+	exitAfter             time.Duration
+	exitCode, connections int
 }
 
 func main() {
@@ -88,6 +88,7 @@ func parse(args []string) (settings, error) {
 		return err
 	})
 	flags.StringVar(&s.peer, "peer", "", "HOST:PORT of the workload that receives --network")
+	flags.IntVar(&s.connections, "connections", 0, "idle connections to keep open to --peer")
 	flags.StringVar(&s.dir, "dir", ".", "folder for --disk and --disk-io")
 	flags.StringVar(&s.listen, "listen", defaultListen, "address to serve on; empty for none")
 	flags.StringVar(&s.printFile, "print", "", "file to print at start")
@@ -106,8 +107,8 @@ func parse(args []string) (settings, error) {
 		return s, fmt.Errorf("unexpected %q; give flags, health, get URL, call URL..., probe HOST or cat FILE", flags.Arg(0))
 	case s.cpus < 0:
 		return s, errors.New("--cpus cannot be negative")
-	case (s.networkBitsPerSecond > 0) != (s.peer != ""):
-		return s, errors.New("give --network and --peer together")
+	case (s.networkBitsPerSecond > 0 || s.connections > 0) != (s.peer != ""):
+		return s, errors.New("give --peer together with --network or --connections")
 	case s.exitCode != 0 && s.exitAfter <= 0:
 		return s, errors.New("--exit-code needs --exit-after")
 	}
@@ -143,6 +144,13 @@ func hold(s settings) error {
 	}
 	if s.networkBitsPerSecond > 0 {
 		go send(s.peer, s.networkBitsPerSecond/8)
+	}
+	for range s.connections {
+		conn, err := net.Dial("tcp", s.peer)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
 	}
 	if s.listen != "" {
 		listener, err := net.Listen("tcp", s.listen)

@@ -1,5 +1,5 @@
 "use strict";
-// The events, and each service's last day. It uses the helpers of app.js.
+// The events, each service's last day, and the traffic between services. It uses the helpers of app.js.
 
 const timelineRefreshMs = 5000;
 
@@ -35,6 +35,11 @@ function dayItem(service, timeline) {
   return element("li", "", element("div", "title", element("span", "", service.name), element("span", "about", "at most", ...peaks)), svg);
 }
 
+function pairItem(pair) {
+  const figures = `${pair.rate}, ${pair.local_percent.toFixed(0)}% on one node`;
+  return element("li", "", element("div", "title", element("span", "", `${pair.a} ↔ ${pair.b}`), element("span", "about", figures)));
+}
+
 async function drawTimeline() {
   const filter = byId("filter").value.trim();
   // The overview reports an agent that does not answer.
@@ -43,6 +48,8 @@ async function drawTimeline() {
   const note = (text) => text ? [element("li", "empty", text)] : [];
   update(byId("events"), [timeline.events, timeline.error], () =>
     [...note(timeline.error ?? (timeline.events.length ? "" : "No events.")), ...timeline.events.map(eventItem)]);
+  byId("talkers").hidden = timeline.traffic.length === 0;
+  update(byId("traffic"), timeline.traffic, () => timeline.traffic.map(pairItem));
   update(byId("days"), timeline, () =>
     [...timeline.services.map((service) => dayItem(service, timeline)), ...note(timeline.more && `The filter finds ${counted(timeline.more, "more service")}.`)]);
 }

@@ -1,0 +1,70 @@
+package sockets
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"net/netip"
+	"testing"
+	"time"
+)
+
+func TestEachByteIsCountedOnce(t *testing.T) {
+	const size = 100_000
+	route := Route{netip.MustParseAddr("127.77.0.1"), netip.MustParseAddr("127.77.0.2")}
+	listener, err := net.Listen("tcp", route.To.String()+":0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go func() { _, _ = io.Copy(conn, conn); _ = conn.Close() }()
+		}
+	}()
+	echo := func(conn net.Conn) net.Conn {
+		if conn == nil {
+			if conn, err = (&net.Dialer{LocalAddr: &net.TCPAddr{IP: route.From.AsSlice()}}).Dial("tcp", listener.Addr().String()); err != nil {
+				t.Fatal(err)
+			}
+		}
+		go func() { _, _ = conn.Write(make([]byte, size)) }()
+		if _, err := io.ReadFull(conn, make([]byte, size)); err != nil {
+			t.Fatal(err)
+		}
+		return conn
+	}
+	old := echo(nil)
+	meter, err := Open("")
+	if errors.Is(err, fs.ErrPermission) {
+		t.Skip("it takes CAP_NET_ADMIN; the lab's tests have that")
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	defer meter.Close()
+	for _, step := range []struct {
+		name   string
+		do     func()
+		echoes uint64
+	}{
+		{"a connection from before", func() { echo(old) }, 1},
+		{"short ones", func() { _, _ = echo(nil).Close(), echo(nil).Close() }, 2},
+		{"the rest of one that ends", func() { _ = echo(old).Close() }, 1},
+		{"and nothing more", func() { echo(nil) }, 1},
+	} {
+		step.do()
+		// The kernel announces a socket's end a little later. Its opening and closing count as a byte each.
+		got, want := uint64(0), 2*size*step.echoes
+		for deadline := time.Now().Add(5 * time.Second); got < want-size/2 && time.Now().Before(deadline); {
+			reading, err := meter.Read()
+			if err != nil {
+				t.Fatal(err)
+			}
+			got += reading.Bytes[route] + reading.Bytes[Route{route.To, route.From}]
+		}
+		if got < want || got > want+10 {
+			t.Errorf("%s: %d bytes, and not %d", step.name, got, want)
+		}
+	}
+}

@@ -1,0 +1,117 @@
+// Package forecast says what a cluster will be like at a coming hour, going by its services' usual days. It has no clock and no I/O.
+package forecast
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/swarmplace/swarmplace/placement"
+)
+
+// resources are those that a usual day has.
+var resources = []placement.Resource{placement.CPU, placement.Memory, placement.Network}
+
+func dailyOf(s *placement.Service) *placement.Daily {
+	if s.History == nil || s.History.Borrowed {
+		return nil
+	}
+	return s.History.Daily
+}
+
+// IsPossible reports whether any running service has a usual day.
+func IsPossible(snapshot placement.Snapshot) bool {
+	return slices.ContainsFunc(snapshot.Services, func(s placement.Service) bool { return dailyOf(&s) != nil && len(s.Running) > 0 })
+}
+
+// At returns the cluster with each replica that has a usual day at its use for that time. All else stays as it is now.
+func At(snapshot placement.Snapshot, at time.Time) placement.Snapshot {
+	return shift(snapshot, at, math.MinInt64)
+}
+
+// Higher is [At], but lowers no replica's use. What fits then fits both now and at that time.
+func Higher(snapshot placement.Snapshot, at time.Time) placement.Snapshot {
+	return shift(snapshot, at, 0)
+}
+
+func shift(snapshot placement.Snapshot, at time.Time, leastChange int64) placement.Snapshot {
+	snapshot.Nodes, snapshot.Services = slices.Clone(snapshot.Nodes), slices.Clone(snapshot.Services)
+	nodes := make(map[string]*placement.Node, len(snapshot.Nodes))
+	for n := range snapshot.Nodes {
+		node := &snapshot.Nodes[n]
+		nodes[node.Name], node.Sustained = node, new(*cmp.Or(node.Sustained, &node.Used))
+	}
+	for i := range snapshot.Services {
+		service := &snapshot.Services[i]
+		daily := dailyOf(service)
+		if daily == nil {
+			continue
+		}
+		service.Running = slices.Clone(service.Running)
+		for k := range service.Running {
+			replica := &service.Running[k]
+			node := nodes[replica.Node]
+			for _, r := range resources {
+				if _, isDeclared := service.Demand[r]; isDeclared || node.Stale || replica.Starting {
+					continue
+				}
+				change := max(leastChange, daily.Use[at.UTC().Hour()].Get(r)-replica.Used.Get(r))
+				for _, used := range []*placement.Resources{&replica.Used, &node.Used, node.Sustained} {
+					used.Set(r, max(0, used.Get(r)+change))
+				}
+			}
+		}
+	}
+	return snapshot
+}
+
+// Peak is a node that is under its ceiling now, and will be over it.
+type Peak struct {
+	Node string
+	// From is the first such hour. Resource and Percent are of the worst.
+	From     time.Time
+	Resource placement.Resource
+	Percent  float64
+}
+
+// Peaks looks at the given number of hours after this one.
+func Peaks(snapshot placement.Snapshot, options placement.Options, now time.Time, hours int) (peaks []Peak, err error) {
+	if !IsPossible(snapshot) {
+		return nil, nil
+	}
+	statuses, err := placement.Survey(snapshot, options)
+	ceilings := map[string]float64{}
+	for _, status := range statuses {
+		ceilings[status.Node] = status.CeilingPercent
+	}
+	found := make([]Peak, len(snapshot.Nodes))
+	for hour := 1; hour <= hours; hour++ {
+		at := now.UTC().Truncate(time.Hour).Add(time.Duration(hour) * time.Hour).In(now.Location())
+		for n, node := range At(snapshot, at).Nodes {
+			for _, r := range resources {
+				percent, ceiling := percentOf(&node, r), ceilings[node.Name]
+				if percent > max(ceiling, found[n].Percent) && percentOf(&snapshot.Nodes[n], r) <= ceiling && !node.Stale && !node.Down {
+					found[n] = Peak{node.Name, cmp.Or(found[n].From, at), r, percent}
+				}
+			}
+		}
+	}
+	return slices.DeleteFunc(found, func(p Peak) bool { return p.Node == "" }), err
+}
+
+func percentOf(node *placement.Node, r placement.Resource) float64 {
+	if node.Capacity.Get(r) == 0 {
+		return 0
+	}
+	return 100 * float64(min(node.Used.Get(r), cmp.Or(node.Sustained, &node.Used).Get(r))) / float64(node.Capacity.Get(r))
+}
+
+// Total returns what all of a service's replicas usually use of r at a time, or zero if that is unknown.
+func Total(s *placement.Service, r placement.Resource, at time.Time) float64 {
+	daily, hour := dailyOf(s), at.UTC().Hour()
+	if daily == nil {
+		return 0
+	}
+	return float64(daily.Use[hour].Get(r)) * daily.Replicas[hour]
+}
