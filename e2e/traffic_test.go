@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -39,14 +40,15 @@ func (c cluster) wantTraffic(pairs int) {
 	c.wait("the traffic to be measured", func(context.Context) error {
 		var printed struct {
 			Pairs []struct {
-				A, B string
-				Now  float64 `json:"now_bits_per_sec"`
+				A, B  string
+				Now   float64 `json:"now_bits_per_sec"`
+				Usual float64 `json:"bits_per_sec"`
 			}
 		}
 		must(c.tb, json.Unmarshal([]byte(c.run(0, "swarmplace traffic s --format json").Stdout), &printed))
 		for _, pair := range printed.Pairs {
 			n := strings.TrimPrefix(pair.A, "s_back-")
-			if sent := 4e6 * float64(n[0]-'0'); pair.B != "s_front-"+n || math.Abs(pair.Now/sent-1) > 0.15 {
+			if sent := 4e6 * float64(n[0]-'0'); pair.B != "s_front-"+n || math.Abs(pair.Now/sent-1) > 0.15 || pair.Usual < sent/2 {
 				return fmt.Errorf("measured %+v", pair)
 			}
 		}
@@ -59,8 +61,7 @@ func (c cluster) wantTraffic(pairs int) {
 func (c cluster) bitsBetweenNodes() float64 {
 	sent := func() (bytes float64) {
 		for _, node := range c.Nodes {
-			var count float64
-			_, err := fmt.Sscan(c.on(node.Name, `awk '$1 == "eth0:" {print $10}' /proc/net/dev`), &count)
+			count, err := strconv.ParseFloat(strings.Fields(c.on(node.Name, "grep -w eth0 /proc/net/dev"))[9], 64)
 			must(c.tb, err)
 			bytes += count
 		}

@@ -2,9 +2,11 @@ package sim_test
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -84,5 +86,74 @@ func BenchmarkReplay(b *testing.B) {
 				b.ReportMetric(mean(b, table, "auto", key), "auto:"+key)
 			}
 		})
+	}
+}
+
+// splitDays writes each day of a trace to a file of its own.
+func splitDays(tb testing.TB, path string) (paths []string) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	header, rows, _ := strings.Cut(string(content), "\n")
+	days, folder := map[string]string{}, tb.TempDir()
+	for row := range strings.Lines(rows) {
+		day, _, _ := strings.Cut(row, ",")
+		days[day] += row
+	}
+	for _, day := range slices.Sorted(maps.Keys(days)) {
+		paths = append(paths, filepath.Join(folder, day))
+		if err := os.WriteFile(paths[len(paths)-1], []byte(header+"\n"+days[day]), 0o600); err != nil {
+			tb.Fatal(err)
+		}
+	}
+	return paths
+}
+
+// BenchmarkAWeek replays each of seven bursty days alone, and then all in sequence.
+func BenchmarkAWeek(b *testing.B) {
+	week := sharedData(b, "bitbrains-week/usage.csv")
+	for _, path := range append(splitDays(b, week), week) {
+		b.Run(filepath.Base(path), func(b *testing.B) {
+			config := configOf(5, "auto", "swarm")
+			config.TracePath = path
+			var table report.Table
+			for b.Loop() {
+				table = replay(b, sim.ReplayCluster{Nodes: 8, Sizes: doubling, LoadPercent: 57.5, OverPercent: 100, InSequence: path == week}, config)
+			}
+			for _, row := range table.Rows {
+				b.ReportMetric(row.Values["over_percent"].Mean, row.Name+":over%")
+				b.ReportMetric(row.Values["unmet_percent"].Mean, row.Name+":unmet%")
+			}
+			b.ReportMetric(mean(b, table, "auto", "moves_per_day"), "auto:moves_per_day")
+		})
+	}
+}
+
+func TestDaysInSequence(t *testing.T) {
+	text := "day,job,resource"
+	for sample := range 288 {
+		text += fmt.Sprint(",t", sample)
+	}
+	// Every job is idle on the first day, and so busy on the second that no layout helps.
+	for day, use := range []string{",0", ",9"} {
+		for job := range 8 {
+			text += fmt.Sprintf("\n%d,%d,cpu%s\n%[1]d,%[2]d,mem%[3]s", day, job, strings.Repeat(use, 288))
+		}
+	}
+	config := configOf(1, "auto")
+	config.TracePath = filepath.Join(t.TempDir(), "usage.csv")
+	if err := os.WriteFile(config.TracePath, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	cluster := sim.ReplayCluster{Nodes: 2, Sizes: []float64{1}, LoadPercent: 60, OverPercent: 100}
+	sideBySide := mean(t, replay(t, cluster, config), "auto", "over_percent")
+	cluster.InSequence = true
+	if inSequence := mean(t, replay(t, cluster, config), "auto", "over_percent"); sideBySide != 0 || inSequence < 33 {
+		t.Errorf("%v%% over side by side, and %v%% in sequence", sideBySide, inSequence)
+	}
+	config.TracePath = splitDays(t, config.TracePath)[1]
+	if _, err := sim.Replay(t.Context(), cluster, config); err == nil || !strings.Contains(err.Error(), "at least two days") {
+		t.Errorf("one day in sequence: %v", err)
 	}
 }

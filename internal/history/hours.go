@@ -103,7 +103,7 @@ func (p *profile) daily() *wire.Daily {
 	var daily wire.Daily
 	for h := range hoursPerDay {
 		daily.Use[h] = metrics.Usage{NanoCPUs: int64(expected[0][h]), MemoryBytes: int64(expected[1][h]), NetworkBitsPerSec: int64(expected[2][h])}
-		daily.Replicas[h] = expected[replicasFigure][h]
+		daily.Replicas[h] = math.Round(100*expected[replicasFigure][h]) / 100
 	}
 	return &daily
 }
