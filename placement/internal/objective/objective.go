@@ -105,7 +105,7 @@ func Exhaustion(node *board.Node, extra *board.Vector) (sum float64) {
 		weight = managerWeight
 	}
 	for _, r := range [...]int{board.Memory, board.Disk} {
-		if over := node.Share(r, node.Used[r]+extra[r]) - Full(node); over > board.Tolerance {
+		if over := node.LikelyLoad(r) + node.Share(r, extra[r]) - Full(node); over > board.Tolerance {
 			sum += weight * over * (1 + over)
 		}
 	}
