@@ -11,13 +11,6 @@ import (
 
 // ResetAs is [Lab.Reset] into a Swarm, or with noSwarm into a cluster of plain engines.
 func (l *Lab) ResetAs(ctx context.Context, noSwarm bool) error {
-	// An engine that has left a Swarm can hang in setting up the next one's ingress network. Its overlay
-	// networks then do not work, and a hundred node updates later it takes no more tasks. So it is restarted.
-	if l.options.NoSwarm && !noSwarm {
-		if err := l.Each(func(n *Node) error { return n.Stop(ctx) }); err != nil {
-			return err
-		}
-	}
 	l.options.NoSwarm = noSwarm
 	return l.Reset(ctx)
 }

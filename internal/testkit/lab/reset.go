@@ -21,7 +21,16 @@ func (l *Lab) Reset(ctx context.Context) error {
 	if _, err := l.machine.engine.ContainerStart(ctx, registryContainer, client.ContainerStartOptions{}); err != nil {
 		return err
 	}
-	err := l.Each(func(n *Node) error {
+	// An engine that has left a Swarm can hang in setting up the next one's ingress network. Its overlay
+	// networks then do not work, and a hundred node updates later it takes no more tasks. So it is restarted.
+	info, err := l.Manager.Engine.Info(ctx, client.InfoOptions{})
+	needsRestart := err == nil && l.IsSwarm() && info.Info.Swarm.LocalNodeState == swarm.LocalNodeStateInactive
+	err = l.Each(func(n *Node) error {
+		if needsRestart {
+			if err := n.Stop(ctx); err != nil {
+				return err
+			}
+		}
 		if _, err := n.powerOn(ctx); err != nil {
 			return err
 		}
