@@ -32,7 +32,7 @@ install: $(if $(shell command -v go),build)
 	ln -sf ../../../bin/swarmplace '$(root)/libexec/docker/cli-plugins/docker-place'
 	sed 's|/usr/bin/swarmplace|$(PREFIX)/bin/swarmplace|' packaging/swarmplace.service >'$(root)/lib/systemd/system/swarmplace.service'
 	[ -e '$(DESTDIR)/etc/swarmplace/config.yml' ] || install -m 644 packaging/config.yml '$(DESTDIR)/etc/swarmplace'
-	install -D -m 644 -t '$(root)/share/swarmplace' packaging/alerts.yml packaging/agent-stack.yml
+	install -D -m 644 -t '$(root)/share/swarmplace' packaging/alerts.yml packaging/agent-stack.yml packaging/traffic.conf
 	bin/swarmplace man '$(root)/share/man/man1'
 	set -e; for pair in $(completions); do \
 		bin/swarmplace completion $${pair%:*} | install -D -m 644 /dev/stdin '$(root)'/share/$${pair#*:}; done

@@ -9,7 +9,6 @@ contents:
   - {src: usr, dst: /usr, type: tree}
   - {src: swarmplace.service, dst: /lib/systemd/system/swarmplace.service, packager: deb}
   - {src: swarmplace.service, dst: /usr/lib/systemd/system/swarmplace.service, packager: rpm}
-  - {src: traffic.conf, dst: /usr/share/swarmplace/traffic.conf}
   - {src: config.yml, dst: /etc/swarmplace/config.yml, type: "config|noreplace"}
   - {src: /usr/bin/swarmplace, dst: /usr/libexec/docker/cli-plugins/docker-place, type: symlink}
 scripts:
