@@ -21,7 +21,7 @@ import (
 )
 
 // samplesPerTraffic is how many samples are taken for each reading of the sockets, which costs more.
-const samplesPerTraffic = 10
+const samplesPerTraffic = 30
 
 // endpoint is an address on one network. Local networks reuse each other's addresses.
 type endpoint struct {
@@ -53,7 +53,9 @@ func (a *Agent) followTraffic(ctx context.Context) {
 	a.traffic.set(&wire.Traffic{})
 	for last := time.Now(); ; {
 		list, changed := a.containers.watch()
-		t.watch(list.running)
+		if t.watch(list.running); t.failure != nil && a.traffic.get().Error == "" {
+			a.traffic.set(&wire.Traffic{Pairs: a.traffic.get().Pairs, Error: wire.Text(t.failure.Error())})
+		}
 		select {
 		case <-ctx.Done():
 			return

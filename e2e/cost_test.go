@@ -42,7 +42,10 @@ func watchWorker(b *testing.B, flag string) {
 	for b.Loop() {
 		time.Sleep(time.Minute)
 	}
-	b.ReportMetric(100*(cpuTime()-before).Seconds()/time.Since(began).Seconds(), "%core")
+	percent := 100 * (cpuTime() - before).Seconds() / time.Since(began).Seconds()
+	if b.ReportMetric(percent, "%core"); percent >= 1 {
+		b.Errorf("it takes %.2f%% of a core", percent)
+	}
 	b.Log(c.run(0, "swarmplace traffic").Stdout)
 	// The proportional size divides each shared page among the processes that map it.
 	for field, unit := range map[string]string{"Pss": "MiB-proportional", "Anonymous": "MiB-anonymous"} {

@@ -29,7 +29,7 @@ func (c cluster) measureTraffic() {
 		if err := n.StopAgent(c.tb.Context()); err != nil {
 			return err
 		}
-		return n.StartAgent(c.tb.Context(), "--traffic", "--interval", "500ms")
+		return n.StartAgent(c.tb.Context(), "--traffic", "--interval", "200ms")
 	}))
 	must(c.tb, c.WaitAgents(c.tb.Context()))
 }

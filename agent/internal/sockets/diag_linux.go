@@ -11,19 +11,21 @@ import (
 
 // These are from linux/inet_diag.h and linux/sock_diag.h.
 const (
-	requestBytes, answerBytes = 56, 72
+	requestBytes, answerBytes = 60, 72
+	getSockets                = 18
 	infoAttribute             = 2
 	// The groups that announce the end of each IPv4 and IPv6 TCP socket.
 	endedGroups = 1<<0 | 1<<2
 )
 
-// dumpRequest asks for the TCP sockets of one address family that listen, or have counters.
-func dumpRequest(family byte) netlink.Message {
+// dumpRequest asks for the TCP sockets that listen, or have counters. The kernel walks the whole host's table for each request,
+// so this is a struct inet_diag_req, whose successor needs one request for IPv4 and one for IPv6.
+func dumpRequest() netlink.Message {
 	const idle = 1<<unix.BPF_TCP_TIME_WAIT | 1<<unix.BPF_TCP_SYN_RECV | 1<<unix.BPF_TCP_CLOSE
 	request := make([]byte, requestBytes)
-	request[0], request[1], request[2] = family, unix.IPPROTO_TCP, 1<<(infoAttribute-1)
-	binary.NativeEndian.PutUint32(request[4:], (1<<unix.BPF_TCP_NEW_SYN_RECV-1)&^idle)
-	return netlink.Message{Header: netlink.Header{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: netlink.Request | netlink.Dump}, Data: request}
+	request[3] = 1 << (infoAttribute - 1)
+	binary.NativeEndian.PutUint32(request[52:], (1<<unix.BPF_TCP_NEW_SYN_RECV-1)&^idle)
+	return netlink.Message{Header: netlink.Header{Type: getSockets, Flags: netlink.Request | netlink.Dump}, Data: request}
 }
 
 type socket struct {

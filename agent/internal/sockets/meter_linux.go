@@ -101,19 +101,17 @@ func (m *Meter) add(s socket) bool {
 func (m *Meter) Read() (Reading, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	messages, err := m.asking.Execute(dumpRequest())
+	if err != nil {
+		return Reading{}, err
+	}
 	var open []socket
 	m.served = map[uint16]bool{}
-	for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
-		messages, err := m.asking.Execute(dumpRequest(family))
-		if err != nil {
-			return Reading{}, err
-		}
-		for _, message := range messages {
-			if s, ok := parseSocket(message.Data); s.listens {
-				m.served[s.localPort] = true
-			} else if ok {
-				open = append(open, s)
-			}
+	for _, message := range messages {
+		if s, ok := parseSocket(message.Data); s.listens {
+			m.served[s.localPort] = true
+		} else if ok {
+			open = append(open, s)
 		}
 	}
 	now := time.Now()

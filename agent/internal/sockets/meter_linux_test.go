@@ -6,8 +6,11 @@ import (
 	"io/fs"
 	"net"
 	"net/netip"
+	"os"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 func TestEachByteIsCountedOnce(t *testing.T) {
@@ -52,6 +55,7 @@ func TestEachByteIsCountedOnce(t *testing.T) {
 		{"short ones", func() { _, _ = echo(nil).Close(), echo(nil).Close() }, 2},
 		{"the rest of one that ends", func() { _ = echo(old).Close() }, 1},
 		{"and nothing more", func() { echo(nil) }, 1},
+		{"an IPv6 socket with an IPv4 peer, as Java opens", func() { echo(dialMapped(t, route, listener.Addr().(*net.TCPAddr).Port)) }, 1},
 	} {
 		step.do()
 		// The kernel announces a socket's end a little later. Its opening and closing count as a byte each.
@@ -67,4 +71,19 @@ func TestEachByteIsCountedOnce(t *testing.T) {
 			t.Errorf("%s: %d bytes, and not %d", step.name, got, want)
 		}
 	}
+}
+
+func dialMapped(t *testing.T, route Route, port int) net.Conn {
+	fd, err := unix.Socket(unix.AF_INET6, unix.SOCK_STREAM, 0)
+	if err != nil {
+		t.Skip("this kernel has no IPv6:", err)
+	}
+	file := os.NewFile(uintptr(fd), "socket")
+	defer file.Close()
+	failure := errors.Join(unix.Bind(fd, &unix.SockaddrInet6{Addr: route.From.As16()}), unix.Connect(fd, &unix.SockaddrInet6{Addr: route.To.As16(), Port: port}))
+	conn, err := net.FileConn(file)
+	if err = errors.Join(failure, err); err != nil {
+		t.Fatal(err)
+	}
+	return conn
 }
