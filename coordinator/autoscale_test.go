@@ -12,14 +12,14 @@ import (
 )
 
 // scaled aims at 1 GiB a replica.
-func scaled(replicas int, more ...string) string {
+func scaled(more ...string) string {
 	const labels = `labels: {swarmplace.scale.memory: 1G, swarmplace.replicas.min: "2", swarmplace.replicas.max: "8", swarmplace.priority: "5"}`
-	return app("web", "", replicas, append(more, labels, startFirst)...)
+	return app("web", "", 2, append(more, labels, startFirst)...)
 }
 
-// demand has a service's replicas share so much memory.
-func (a *agents) demand(service string, bytes int64) {
-	a.with(func(s *agentScript) { s.sharedBytes = map[string]int64{service: bytes} })
+// demand has the replicas of s_web share so much memory.
+func (a *agents) demand(bytes int64) {
+	a.with(func(s *agentScript) { s.sharedBytes = map[string]int64{"s_web": bytes} })
 }
 
 func autoscale(apply bool, scaled *coordinator.AutoscaleResult) operation {
@@ -33,8 +33,8 @@ func withScaler(t *testing.T, mode coordinator.RebalanceMode, test func(*cluster
 	t.Helper()
 	withAgents(t, evenNodes[:3], func(c *cluster) {
 		c.agents.restart(coordinator.ServeConfig{Autoscale: mode})
-		c.agents.demand("s_web", 2*gib)
-		c.run(deploy("s", scaled(2), app("other", "", 2)))
+		c.agents.demand(2 * gib)
+		c.run(deploy("s", scaled(), app("other", "", 2)))
 		time.Sleep(2 * time.Minute)
 		test(c)
 	})
@@ -44,15 +44,15 @@ func TestTheAgentGrowsQuicklyAndShrinksSlowly(t *testing.T) {
 	withScaler(t, coordinator.RebalanceOn, func(c *cluster) {
 		c.agents.hold("n3", 27*gib)
 		onHot := c.running("s_web")["n3"]
-		c.wantStops(0, func() { c.agents.demand("s_web", 6*gib) })
+		c.wantStops(0, func() { c.agents.demand(6 * gib) })
 		wantEqual(c, "the replicas, and those on the hot node", []int{len(c.healthy("s_web")), c.running("s_web")["n3"]}, []int{6, onHot})
-		c.wantUnchanged(deploy("s", scaled(2), app("other", "", 2)))
+		c.wantUnchanged(deploy("s", scaled(), app("other", "", 2)))
 		time.Sleep(time.Minute)
 		c.agents.request("/metrics", "", http.StatusOK, `swarmplace_service_needed_replicas{service="s_web"} 6`, `swarmplace_service_memory_bytes{service="s_web"} 6.44`)
 
 		c.agents.hold("n3", 0)
 		c.agents.hold("n2", 20*gib)
-		c.agents.demand("s_web", gib)
+		c.agents.demand(gib)
 		c.wantStops(0, func() { time.Sleep(8 * time.Minute) })
 		c.wantStops(4, func() { time.Sleep(3 * time.Minute) })
 		wantEqual(c, "the replicas, and those on the fullest node", []int{len(c.healthy("s_web")), c.running("s_web")["n2"]}, []int{2, 0})
@@ -67,14 +67,14 @@ func TestNothingScalesOnMissingSamples(t *testing.T) {
 		c.wantNoWrites(func() { time.Sleep(time.Hour) })
 		c.agents.silence("n1")
 		c.agents.silence("n3")
-		c.agents.demand("s_web", 20*gib)
+		c.agents.demand(20 * gib)
 		c.wantNoWrites(func() { time.Sleep(5 * time.Minute) })
 	})
 }
 
 func TestTheModeReportOnlyLogs(t *testing.T) {
 	withScaler(t, coordinator.RebalanceReport, func(c *cluster) {
-		c.agents.demand("s_web", 6*gib)
+		c.agents.demand(6 * gib)
 		time.Sleep(5 * time.Minute)
 		wantEqual(c, "the replicas, and the decisions", []int{len(c.healthy("s_web")), len(c.decisions())}, []int{2, 1})
 	})
@@ -83,9 +83,9 @@ func TestTheModeReportOnlyLogs(t *testing.T) {
 func TestTheCommandGoesStraightToTheCount(t *testing.T) {
 	withScaler(t, coordinator.RebalanceOff, func(c *cluster) {
 		var result coordinator.AutoscaleResult
-		c.agents.demand("s_web", 2*gib+gib/8)
+		c.agents.demand(2*gib + gib/8)
 		c.wantNoWrites(func() { c.run(autoscale(true, &result)) })
-		c.agents.demand("s_web", 12*gib)
+		c.agents.demand(12 * gib)
 		c.wantNoWrites(func() { c.succeed(autoscale(false, &result)) })
 		offline, err := c.offline().Autoscale(c.t.Context(), coordinator.AutoscaleOptions{})
 		c.must(err)
@@ -94,8 +94,8 @@ func TestTheCommandGoesStraightToTheCount(t *testing.T) {
 		c.wantPhrases(fmt.Sprint(result.Scalings), "s_web 2 8 8", "calls for 12 replicas")
 
 		// A rollback takes the version back, and leaves the count.
-		c.succeed(deploy("s", withImage("app:2", scaled(2)), app("other", "", 2)))
-		c.agents.demand("s_web", 3*gib)
+		c.succeed(deploy("s", withImage("app:2", scaled()), app("other", "", 2)))
+		c.agents.demand(3 * gib)
 		time.Sleep(2 * time.Minute)
 		c.run(autoscale(true, &result))
 		c.succeed(rollBack("s"))
@@ -105,8 +105,8 @@ func TestTheCommandGoesStraightToTheCount(t *testing.T) {
 
 func TestAFullClusterGivesWhatItCanAndNamesTheNodeThatWouldHelp(t *testing.T) {
 	withAgents(t, evenNodes[:2], func(c *cluster) {
-		c.agents.demand("s_web", 7*gib)
-		c.run(deploy("s", scaled(2, reserves(15))))
+		c.agents.demand(7 * gib)
+		c.run(deploy("s", scaled(reserves(15))))
 		time.Sleep(2 * time.Minute)
 		var result coordinator.AutoscaleResult
 		_, err := c.runAs(c.command(), autoscale(true, &result))
@@ -118,11 +118,11 @@ func TestAFullClusterGivesWhatItCanAndNamesTheNodeThatWouldHelp(t *testing.T) {
 
 func TestTheAutomaticModeMakesRoomForGrowthByPriority(t *testing.T) {
 	withAgents(t, evenNodes[:2], func(c *cluster) {
-		c.agents.demand("s_web", 2*gib)
-		c.run(deploy("s", scaled(2, reserves(15))))
+		c.agents.demand(2 * gib)
+		c.run(deploy("s", scaled(reserves(15))))
 		c.run(deploy("batch", batch(2)))
 		c.agents.restart(coordinator.ServeConfig{Autoscale: coordinator.RebalanceOn})
-		c.agents.demand("s_web", 3*gib)
+		c.agents.demand(3 * gib)
 		time.Sleep(5 * time.Minute)
 		c.wantPhrases(strings.Join(c.decisions(), "\n"), "held s_web")
 		wantEqual(c, "what is owed", c.owed("batch_encode"), 0)
@@ -130,7 +130,7 @@ func TestTheAutomaticModeMakesRoomForGrowthByPriority(t *testing.T) {
 		c.agents.restart(coordinator.ServeConfig{Autoscale: coordinator.RebalanceOn, Rebalance: coordinator.RebalanceOn})
 		c.awaitRunning("s_web", 3)
 		wantEqual(c, "what is owed", c.owed("batch_encode"), 1)
-		c.agents.demand("s_web", gib)
+		c.agents.demand(gib)
 		time.Sleep(10 * time.Minute)
 		c.awaitRunning("batch_encode", 2)
 	})

@@ -104,7 +104,7 @@ func TestRandomStacksFareNoWorseThanUnderSwarm(t *testing.T) {
 				result, err := c.runAs(c.command(), deploy("s", lines...))
 				c.must(err)
 				if !result.Plan.Fits() {
-					// docs/placement.md lists these two causes. Swarm runs such a job only if it happens to come first.
+					// docs/reference/placement.md lists these two causes. Swarm runs such a job only if it happens to come first.
 					isTied := slices.ContainsFunc(result.Plan.Warnings, func(w placement.Warning) bool { return w.Kind == placement.WarnTied })
 					withoutJobs := slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return strings.Contains(line, "replicated-job") })
 					rest, err := c.runAs(c.command(), planWith(options, "s", withoutJobs...))

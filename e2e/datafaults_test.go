@@ -18,7 +18,7 @@ type shuttle struct {
 
 func newShuttle(c cluster) *shuttle {
 	c.deployWriter()
-	c.fill("big", func(archive *tar.Writer) error { return addNoise(archive, "kept/noise", 8*lab.MiB) })
+	c.fill(func(archive *tar.Writer) error { return addNoise(archive, "kept/noise", 8*lab.MiB) })
 	return &shuttle{c, "big", "small-1"}
 }
 

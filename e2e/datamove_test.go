@@ -64,9 +64,10 @@ func (c cluster) deployWriter() {
 	c.wantRunning("s_db", counts{"big": 1})
 }
 
-// fill adds to the volume on a node, through its engine.
-func (c cluster) fill(node string, write func(*tar.Writer) error) {
+// fill adds to the volume on big, through its engine.
+func (c cluster) fill(write func(*tar.Writer) error) {
 	c.tb.Helper()
+	const node = "big"
 	c.on(node, "docker create --name filler -v s_data:/data "+lab.WorkloadV1)
 	defer c.on(node, "docker rm filler")
 	source, sink := io.Pipe()
@@ -175,7 +176,7 @@ func TestAServiceMovesWithItsData(t *testing.T) {
 		t.Run(kind.name, func(t *testing.T) {
 			c := kind.fresh(t)
 			c.deployWriter()
-			c.fill("big", addOddFiles)
+			c.fill(addOddFiles)
 			web := c.taskIDs("s_web")
 			c.wantNoWrites(func() { c.run(0, "swarmplace data move s_db small-1", "s_data, 3", "--apply") })
 			c.wantOneWriter(func() { c.run(0, "swarmplace data move s_db small-1 --apply --settle 0s", "the copy is verified") })
@@ -197,7 +198,7 @@ func TestManySmallFilesMoveInLittleMemory(t *testing.T) {
 	const files, perFolder = 200_000, 20_000
 	c := freshCluster(t)
 	c.deployWriter()
-	c.fill("big", func(archive *tar.Writer) (err error) {
+	c.fill(func(archive *tar.Writer) (err error) {
 		for i := 0; i < files && err == nil; i++ {
 			err = addNoise(archive, fmt.Sprintf("many/%d/%d", i/perFolder, i), 200)
 		}

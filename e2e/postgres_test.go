@@ -169,7 +169,7 @@ func BenchmarkCopyingAnIdleVolume(b *testing.B) {
 			c.pushPostgres()
 			c.deployWriter()
 			c.run(0, "swarmplace scale s_db=0")
-			c.fill("big", func(archive *tar.Writer) error { return addNoise(archive, "noise", 500*lab.MiB) })
+			c.fill(func(archive *tar.Writer) error { return addNoise(archive, "noise", 500*lab.MiB) })
 			for _, node := range []string{"big", "small-1", "small-2"} {
 				if c.on(node, "docker pull "+postgresImage); link != "unshaped" {
 					c.limitIncoming(c.Node(node), link)

@@ -17,8 +17,10 @@ const (
 	MaxContainers = 4096
 	// MaxKills is how many of the latest out-of-memory kills a node reports.
 	MaxKills = 32
-	// MaxPairs is how many of the loudest pairs of services a node reports, and MaxBitsPerSec is beyond any link.
-	MaxPairs, MaxBitsPerSec = 500, 100e12
+	// MaxPairs is how many of the loudest pairs of services a node reports.
+	MaxPairs = 500
+	// MaxBitsPerSec is beyond any link.
+	MaxBitsPerSec = 100e12
 	// MaxImages and MaxVolumes leave room for hosts that are never pruned.
 	MaxImages  = 10_000
 	MaxVolumes = 20_000

@@ -117,6 +117,6 @@ func (c *Copier) removeContainer(ctx context.Context, id string) {
 	wait := c.engine.ContainerWait(ctx, id, client.ContainerWaitOptions{Condition: container.WaitConditionRemoved})
 	select {
 	case <-wait.Result:
-	case <-wait.Error:
+	case <-wait.Error: //nolint:errcheck // It is gone already, or the engine is.
 	}
 }

@@ -83,7 +83,7 @@ func (r *receiver) receiveBatch(asked request) error {
 	archive := tar.NewReader(bytes.NewReader(asked.Listing))
 	for index := 0; ; index++ {
 		header, err := archive.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return err

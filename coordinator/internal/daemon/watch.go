@@ -85,8 +85,8 @@ func (d *Daemon) followEngine(ctx context.Context) {
 			select {
 			case <-stream.Messages:
 				d.hasChanged.Store(true)
-			case <-stream.Err:
-				isOpen = false // the regular looks miss nothing that lasts
+			case <-stream.Err: //nolint:errcheck // The regular looks miss nothing that lasts.
+				isOpen = false
 			}
 		}
 	}

@@ -89,11 +89,12 @@ func logDeploy(request backend.Request, d *plannedDeploy, cluster *observe.Clust
 	}
 	var changes []eventlog.Change
 	for _, c := range d.summary.Diff.Changes {
-		if c.Running == nil {
+		switch {
+		case c.Running == nil:
 			changes = append(changes, eventlog.Created(&c.Model))
-		} else if c.IsDue(d.Plan) && request.Scale != nil {
+		case c.IsDue(d.Plan) && request.Scale != nil:
 			changes = append(changes, eventlog.Updated(&c.Model, nil, c.Running.Replicas))
-		} else if c.IsDue(d.Plan) {
+		case c.IsDue(d.Plan):
 			changes = append(changes, eventlog.Updated(&c.Model, c.Settings, c.Running.Replicas))
 		}
 	}

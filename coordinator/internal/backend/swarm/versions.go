@@ -149,8 +149,8 @@ func (d *Deployment) keepRollbackTargets(ctx context.Context) (err error) {
 // recordOnePrevious changes one service in the version to roll back to.
 func (d *Deployment) recordOnePrevious(ctx context.Context, spec api.ServiceSpec) error {
 	return historyRecord(servicespec.Stack(spec.Labels)).Update(ctx, d.backend.docker, func(h *history) {
-		others := slices.DeleteFunc(h.Previous, func(other api.ServiceSpec) bool { return other.Name == spec.Name })
-		h.Previous, h.Next = append(others, d.state.asDeployed(spec)), ""
+		h.Previous = slices.DeleteFunc(h.Previous, func(other api.ServiceSpec) bool { return other.Name == spec.Name })
+		h.Previous, h.Next = append(h.Previous, d.state.asDeployed(spec)), ""
 	})
 }
 

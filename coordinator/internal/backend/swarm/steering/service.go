@@ -1,7 +1,7 @@
 // Package steering makes Swarm's own scheduler follow a plan, without harm to any running task.
 //
 // A [Goal] is pure: it looks at a service's tasks and names the next [Step]. [Run] makes each step
-// and waits for its effect. docs/steering.md describes the method, and the promises that it keeps.
+// and waits for its effect. docs/internals/steering.md describes the method, and the promises that it keeps.
 package steering
 
 import (
