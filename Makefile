@@ -16,7 +16,7 @@ export CGO_ENABLED := 0
 
 LABCTL := go run ./compose/lab/cmd/labctl
 
-.PHONY: build install uninstall package image lint test test-unit test-compat test-lab test-vm test-arm qemu-user postgresql chaos fuzz bench lab-up lab-down demo
+.PHONY: build install uninstall package image docs lint test test-unit test-compat test-lab test-vm test-arm qemu-user postgresql chaos fuzz bench lab-up lab-down demo
 .NOTPARALLEL:
 
 build:
@@ -51,6 +51,9 @@ image:
 	install -m 644 '$(CERTIFICATES)' bin/image/ca-certificates.crt
 	cp packaging/Dockerfile bin/image
 	docker build -t '$(IMAGE)' bin/image
+
+docs:
+	go test -count=1 -run TestTheCommandReferenceIsCurrent ./cmd/swarmplace -write-reference
 
 lint:
 	@bin/golangci-lint version 2>/dev/null | grep -qF '$(GOLANGCI_LINT_VERSION) ' || { \

@@ -59,17 +59,20 @@ func underSystemd(t *testing.T, shared string) cluster {
 func (c cluster) firstStart() {
 	c.tb.Helper()
 	for _, line := range installSteps(c.tb, installStart) {
-		c.run(0, line)
-		if !strings.HasPrefix(line, "systemctl start") {
-			continue
+		if c.run(0, line); strings.HasPrefix(line, "systemctl start") {
+			c.startOtherAgents()
 		}
-		for _, n := range c.Nodes {
-			must(c.tb, n.WriteFile(c.tb.Context(), "keys/agent.key", []byte(c.run(0, "cat /etc/swarmplace/agent.key").Stdout)))
-			c.startIn(n, "swarmplace agent --dir keys")
-		}
-		c.waitForLiveLoad()
 	}
 	c.run(0, "docker service ls", "2/2", "1/1")
+}
+
+func (c cluster) startOtherAgents() {
+	c.tb.Helper()
+	for _, n := range c.Nodes {
+		must(c.tb, n.WriteFile(c.tb.Context(), "keys/agent.key", []byte(c.run(0, "cat /etc/swarmplace/agent.key").Stdout)))
+		c.startIn(n, "swarmplace agent --dir keys")
+	}
+	c.waitForLiveLoad()
 }
 
 func (c cluster) waitForLiveLoad() { c.waitFor("swarmplace nodes --require-live") }

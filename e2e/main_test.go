@@ -1,4 +1,4 @@
-// Package e2e tests swarmplace on a real Swarm; see docs/lab.md.
+// Package e2e tests swarmplace on a real Swarm; see docs/internals/lab.md.
 // The tests share one lab, so none of them may call t.Parallel.
 package e2e
 

@@ -1,11 +1,13 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -22,11 +24,34 @@ var (
 	forContributors = regexp.MustCompile(`^(make|go test|docker exec -it) `)
 )
 
+func pages(tb testing.TB) []string {
+	top, err := filepath.Glob("../docs/*.md")
+	must(tb, err)
+	nested, err := filepath.Glob("../docs/*/*.md")
+	must(tb, err)
+	return slices.Concat(top, nested, []string{"../README.md"})
+}
+
+func TestEveryLinkLeadsSomewhere(t *testing.T) {
+	link, heading, punctuation := regexp.MustCompile(`\]\(([^)#]*)#?([^)]*)\)`), regexp.MustCompile(`(?m)^#+ (.*)`), regexp.MustCompile(`[^\w -]`)
+	for _, page := range pages(t) {
+		text, err := os.ReadFile(page)
+		must(t, err)
+		for _, match := range link.FindAllStringSubmatch(string(text), -1) {
+			target, err := os.ReadFile(filepath.Join(filepath.Dir(page), cmp.Or(match[1], filepath.Base(page))))
+			hasAnchor := slices.ContainsFunc(heading.FindAllStringSubmatch(string(target), -1), func(title []string) bool {
+				return strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-") == match[2]
+			})
+			if err != nil || match[2] != "" && !hasAnchor {
+				t.Errorf("%s has the dead link %s", page, match[0][1:])
+			}
+		}
+	}
+}
+
 func manual(tb testing.TB) (commands []shown) {
 	tb.Helper()
-	pages, err := filepath.Glob("../docs/*.md")
-	must(tb, err)
-	for _, page := range append(pages, "../README.md") {
+	for _, page := range pages(tb) {
 		text, err := os.ReadFile(page)
 		must(tb, err)
 		heading, inBlock := "", false
@@ -79,7 +104,7 @@ services:
   db:
     image: V1
     volumes: [data:/data]
-    deploy: {placement: {constraints: [node.hostname != small-1]}}
+    deploy: {placement: {constraints: [node.role == worker]}}
 volumes: {data: {}}
 `
 
@@ -99,14 +124,66 @@ func (c cluster) followManual() {
 		header += fmt.Sprint(",t", step)
 	}
 	c.write("cpu.csv", header+"\n1,a"+strings.Repeat(",10", 288)+"\n")
-	c.on("small-2", "docker volume create shop_data")
+	local := strings.NewReplacer("docker service create", "docker service create -q", "go run ./cmd/swarmplace", "swarmplace",
+		`--all --apply --exec 'ssh "$SWARMPLACE_NODE_ADDRESS" "sudo apt-get -y upgrade && sudo reboot"'`, "big --apply --steady 1s --exec true")
+	const dbOn = "swarmplace activate small-1; swarmplace data move shop_db %s --apply --settle 0s --overwrite; swarmplace data prune --apply"
+	// setUp gives a section of a page what it takes for granted.
+	setUp := map[string]string{
+		"deploy-from-ci.md Act on the result":           "sed s/workload:v1/workload:v2/ stack.yml >next.yml; swarmplace deploy next.yml shop --settle 0s",
+		"retire-a-node.md Retire a database's node":     fmt.Sprintf(dbOn, "small-1"),
+		"retire-a-node.md Choose the new node yourself": fmt.Sprintf(dbOn, "big"),
+		"rebalancing.md Rebalancing":                    fmt.Sprintf(dbOn, "big"),
+	}
 	for _, command := range manual(c.tb) {
-		if command.page != "install.md" && command.page != "engines.md" {
-			// A reload takes a moment, in which the agent does not answer, and the others have yet to report to it.
-			c.waitFor("curl -fs localhost:7948/healthz && swarmplace nodes --require-live")
-			c.run(0, strings.Replace(command.line, "docker service create", "docker service create -q", 1))
+		if slices.Contains([]string{"install.md", "engines.md", "tutorial.md"}, command.page) {
+			continue
+		}
+		// A reload takes a moment, in which the agent does not answer, and the others have yet to report to it.
+		c.waitFor("curl -fs localhost:7948/healthz && swarmplace nodes --require-live")
+		if command.line == "swarmplace data adopt shop_db small-2" {
+			c.on("small-2", "docker volume create shop_data")
+		}
+		if section := command.page + " " + command.heading; setUp[section] != "" {
+			c.run(0, setUp[section])
+			delete(setUp, section)
+		}
+		c.run(0, local.Replace(command.line))
+	}
+	c.run(0, "rm -r /etc/systemd/system/swarmplace.service.d; systemctl daemon-reload; swarmplace activate small-1")
+}
+
+func TestTheTutorial(t *testing.T) {
+	long(t)
+	shared := t.TempDir()
+	here(t, "..", fmt.Sprintf("make package DIST=%s PLATFORMS=linux/%s", shared, runtime.GOARCH))
+	c := underSystemd(t, shared)
+	text, err := os.ReadFile("../docs/tutorial.md")
+	must(t, err)
+	stack := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(text)[1]
+	c.write("stack.yml", strings.ReplaceAll(string(stack), "nginx:1.27", lab.WorkloadV1))
+	c.run(0, "cp /mnt/*.deb .; docker service create -q --name mine --constraint node.hostname==big "+lab.WorkloadV1)
+	const running = "docker service ps -f desired-state=running --format '{{.Node}} {{.ID}} {{.CurrentState}}' "
+	tasks := func(services string) string { return c.run(0, running+services+" | cut -d ' ' -f 1,2 | sort").Stdout }
+	mine, all := tasks("mine"), ""
+	for _, command := range manual(t) {
+		if command.page != "tutorial.md" {
+			continue
+		}
+		result := c.run(0, strings.ReplaceAll(command.line, "amd64", runtime.GOARCH))
+		switch t.Logf("$ %s\n%s", command.line, result.Stdout); command.line {
+		case "systemctl start swarmplace":
+			c.startOtherAgents()
+		case "docker node update --availability drain small-1":
+			c.waitFor("[ $(" + running + "shop_web | grep -v small-1 | grep -c Running) = 4 ]")
+		case "swarmplace rebalance shop --apply":
+			c.run(0, running+"shop_web", "small-1")
+			all = tasks("mine shop_web")
 		}
 	}
+	if tasks("mine") != mine || tasks("mine shop_web") != all {
+		t.Error("a task was restarted")
+	}
+	c.run(0, "! (docker config ls; docker node inspect -f '{{.Spec.Labels}}' $(docker node ls -q)) | grep swarmplace")
 }
 
 func TestTheManualOnPlainEngines(t *testing.T) {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,9 +11,10 @@ import (
 	"github.com/moby/moby/api/types/swarm"
 
 	"github.com/swarmplace/swarmplace/internal/testkit/compat"
+	"github.com/swarmplace/swarmplace/internal/testkit/lab"
 )
 
-// installRelease builds an earlier release from the repository's history, and puts it on the manager as ./old.
+// installRelease builds an earlier release from the repository's history, and puts it on every node as ./old.
 func (c cluster) installRelease(t *testing.T, release compat.Release) {
 	t.Helper()
 	source := t.TempDir()
@@ -20,8 +22,44 @@ func (c cluster) installRelease(t *testing.T, release compat.Release) {
 	here(t, source, "CGO_ENABLED=0 go build -ldflags '-s -w' -o old ./cmd/swarmplace")
 	program, err := os.ReadFile(filepath.Join(source, "old"))
 	must(t, err)
-	must(t, c.Manager.WriteFile(t.Context(), "old", program))
-	c.run(0, "chmod +x old")
+	for _, n := range c.Nodes {
+		must(t, n.WriteFile(t.Context(), "old", program))
+		c.on(n.Name, "chmod +x old")
+	}
+}
+
+func TestUpgradingOneHostAtATime(t *testing.T) {
+	long(t)
+	c := freshCluster(t)
+	c.installRelease(t, compat.V1)
+	oldAgents := map[*lab.Node]*lab.Process{}
+	for _, n := range c.Nodes {
+		must(t, n.StopAgent(t.Context()))
+		c.on(n.Name, "rm -f /var/lib/swarmplace/history.db")
+		oldAgents[n] = c.startIn(n, "./old agent")
+	}
+	c.waitFor("./old nodes --require-live")
+	c.write("stack.yml", manualStack)
+	c.run(0, "./old deploy stack.yml shop --settle 0s")
+	const history = "./old nodes --format json | grep -c '\"peak\"'"
+	c.waitFor("[ $(" + history + ") = 4 ]")
+	tasks := c.taskIDs()
+	for _, n := range c.Nodes {
+		c.on(n.Name, fmt.Sprint("kill ", oldAgents[n].PID))
+		c.wantSuccess(oldAgents[n])
+		must(t, n.StartAgent(t.Context()))
+		c.waitFor("swarmplace nodes --require-live && ./old nodes --require-live")
+		c.run(0, "swarmplace doctor && swarmplace data ls | grep 'shop_db.*held' && "+history, "4")
+		c.wantNoWrites(func() { c.run(0, "swarmplace deploy stack.yml shop --settle 0s") })
+		if c.survivors(tasks) != len(tasks) {
+			t.Fatalf("a task was restarted by the upgrade of %s", n.Name)
+		}
+	}
+	if log, err := c.Manager.AgentLog(t.Context()); err != nil || strings.Contains(log, "history") {
+		t.Errorf("the old history was not taken as it is: %v\n%s", err, log)
+	}
+	c.run(0, "swarmplace scale shop_web=3 --settle 0s")
+	must(t, equal(c.survivors(tasks), len(tasks)))
 }
 
 func TestAClusterOfTheFirstReleaseUpgrades(t *testing.T) {

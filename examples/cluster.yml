@@ -1,4 +1,4 @@
-# A small, unequal Swarm with some load on it. docs/cluster-file.md lists every key.
+# A small, unequal Swarm with some load on it. docs/reference/cluster-file.md lists every key.
 version: 1
 nodes:
   - name: manager

@@ -1,4 +1,4 @@
-# The agent as a global service; see docs/install.md.
+# The agent as a global service; see docs/how-to/install.md.
 version: "3.8"
 
 services:

@@ -115,8 +115,10 @@ func BenchmarkAWeek(b *testing.B) {
 	week := sharedData(b, "bitbrains-week/usage.csv")
 	for _, path := range append(splitDays(b, week), week) {
 		b.Run(filepath.Base(path), func(b *testing.B) {
-			config := configOf(5, "auto", "swarm")
-			config.TracePath = path
+			config := configOf(20, "auto", "swarm")
+			if config.TracePath = path; path == week {
+				config.Seeds = 5
+			}
 			var table report.Table
 			for b.Loop() {
 				table = replay(b, sim.ReplayCluster{Nodes: 8, Sizes: doubling, LoadPercent: 57.5, OverPercent: 100, InSequence: path == week}, config)

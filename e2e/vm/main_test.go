@@ -1,4 +1,4 @@
-// Package vm_test tests the .deb on current Debian hosts in virtual machines; see docs/lab.md.
+// Package vm_test tests the .deb on current Debian hosts in virtual machines; see docs/internals/lab.md.
 // Guests take all the CPU there is, so no test may call t.Parallel.
 package vm_test
 

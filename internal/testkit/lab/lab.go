@@ -1,5 +1,5 @@
 // Package lab runs a real Swarm of unequal nodes in containers on this machine,
-// for the end-to-end tests and the demo. See docs/lab.md.
+// for the end-to-end tests and the demo. See docs/internals/lab.md.
 package lab
 
 import (

@@ -1,4 +1,4 @@
-// Package vm runs Debian guests under QEMU, from the disk that e2e/vm/prepare builds. See docs/lab.md.
+// Package vm runs Debian guests under QEMU, from the disk that e2e/vm/prepare builds. See docs/internals/lab.md.
 package vm
 
 import (
