@@ -8,6 +8,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -289,7 +290,12 @@ type trouble struct {
 	mu         sync.Mutex
 	logged     time.Time
 	suppressed int
+	// causes are those that have been logged since the last reminder.
+	causes []string
 }
+
+// maxCauses bounds the log of a failure whose text is never the same twice.
+const maxCauses = 4
 
 // note takes the outcome of an attempt. A failure that shutdown caused is no news.
 func (t *trouble) note(ctx context.Context, err error) {
@@ -302,8 +308,11 @@ func (t *trouble) note(ctx context.Context, err error) {
 		t.logged, t.suppressed = time.Time{}, 0
 	case err == nil:
 	case t.logged.IsZero() || time.Since(t.logged) >= reminder:
+		t.logged, t.causes = time.Now(), nil
+		fallthrough
+	case len(t.causes) < maxCauses && !slices.Contains(t.causes, err.Error()):
 		t.log.Warn(t.failing, "error", err, "since_last_message", t.suppressed)
-		t.logged, t.suppressed = time.Now(), 0
+		t.suppressed, t.causes = 0, append(t.causes, err.Error())
 	default:
 		t.suppressed++
 	}
