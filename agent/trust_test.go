@@ -172,6 +172,7 @@ func TestOnlyAManagerGivesOrders(t *testing.T) {
 	}
 
 	worker := mustNew(t, c.nodes[2].config())
+	worker.swarm.set(swarmView{self: identity{nodeID: "n2"}})
 	_, _, err := worker.call(t.Context(), fmt.Sprintf("%s:%d", c.nodes[1].address, c.port), "", wire.Hello{Copy: "data"})
 	wantRefusal(t, err, "no manager has ordered this copy")
 	for _, claimed := range []string{"n0", "n2"} {

@@ -38,7 +38,7 @@ type Rollout struct {
 	Placed Counts
 
 	earlier                                 map[string]bool
-	sent, following                         bool
+	isSteered, sent, following              bool
 	wanted                                  Labels
 	relabelledAt, stalledFrom, progressedAt time.Time
 }
@@ -74,13 +74,15 @@ func (r *Rollout) Next(s Service) Step {
 	switch {
 	case r.earlier == nil:
 		r.earlier = s.taskIDs()
-		if r.Points = r.Points && r.NeedsHandle(s); r.NeedsHandle(s) {
+		r.Points = r.Points && r.NeedsHandle(s)
+		if r.isSteered = r.NeedsHandle(s); r.isSteered {
 			return Relabel{r.firstLabels(s)}
 		}
 		fallthrough
 	case !r.sent:
 		r.sent = true
-		if len(s.Labels) == 0 {
+		// Where no label was needed, that went by the nodes' counts of tasks, which the next service's update would change.
+		if len(s.Labels) == 0 && !r.isSteered {
 			return Send{}
 		}
 		return Send{assigned: r.firstTasks(s), earlier: r.earlier}
