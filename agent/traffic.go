@@ -35,17 +35,35 @@ type run struct {
 	pid int
 }
 
+type meter struct {
+	*sockets.Meter
+	container runningContainer
+}
+
+type reading struct {
+	sockets.Reading
+	container runningContainer
+	err       error
+}
+
+func (m meter) take() reading {
+	taken, err := m.Read()
+	return reading{taken, m.container, err}
+}
+
 // trafficMeter holds a meter for each service's container that has a network of its own.
 type trafficMeter struct {
 	*Agent
-	meters map[run]*sockets.Meter
+	meters map[run]meter
+	// readings are those that have not been reported yet.
+	readings []reading
 	// failure is why some container has no meter.
 	failure error
 }
 
 // followTraffic keeps a.traffic current.
 func (a *Agent) followTraffic(ctx context.Context) {
-	t := trafficMeter{Agent: a, meters: map[run]*sockets.Meter{}}
+	t := trafficMeter{Agent: a, meters: map[run]meter{}}
 	defer t.watch(nil)
 	health := trouble{log: a.log, failing: "cannot measure all the traffic between services", healed: "measuring the traffic between services again"}
 	ticker := time.NewTicker(samplesPerTraffic * a.config.Interval)
@@ -72,20 +90,21 @@ func (a *Agent) followTraffic(ctx context.Context) {
 
 // watch has a meter in each of the running containers, and in no other.
 func (t *trafficMeter) watch(running map[string]runningContainer) {
-	for r, meter := range t.meters {
+	for r, m := range t.meters {
 		if running[r.id].PID != r.pid {
-			meter.Close()
+			t.readings = append(t.readings, m.take())
+			m.Close()
 			delete(t.meters, r)
 		}
 	}
 	t.failure = nil
 	for id, c := range running {
-		if c.service == "" || c.SharedNetwork || c.PID == 0 || t.meters[run{id, c.PID}] != nil {
+		if c.service == "" || c.SharedNetwork || c.PID == 0 || t.meters[run{id, c.PID}].Meter != nil {
 			continue
 		}
-		switch meter, err := sockets.Open(filepath.Join("/", t.config.HostRoot, "proc", strconv.Itoa(c.PID), "ns/net")); {
+		switch opened, err := sockets.Open(filepath.Join("/", t.config.HostRoot, "proc", strconv.Itoa(c.PID), "ns/net")); {
 		case err == nil:
-			t.meters[run{id, c.PID}] = meter
+			t.meters[run{id, c.PID}] = meter{opened, c}
 		case errors.Is(err, fs.ErrPermission):
 			t.failure = errors.New("the agent may not look at the containers' sockets; give it CAP_SYS_ADMIN, CAP_NET_ADMIN and CAP_SYS_PTRACE, as /usr/share/swarmplace/traffic.conf does for its unit")
 		case errors.As(err, new(*fs.PathError)): // the container has just ended
@@ -104,10 +123,14 @@ func (t *trafficMeter) read(ctx context.Context, running map[string]runningConta
 			serviceAt[endpoint{networkID, address}] = c.service
 		}
 	}
-	for r, meter := range t.meters {
-		c := running[r.id]
-		reading, err := meter.Read()
-		if failure = cmp.Or(failure, err); reading.IsShort {
+	readings := t.readings
+	t.readings = nil
+	for _, m := range t.meters {
+		readings = append(readings, m.take())
+	}
+	for _, reading := range readings {
+		c := reading.container
+		if failure = cmp.Or(failure, reading.err); reading.IsShort {
 			failure = fmt.Errorf("connections of %s end faster than they can be counted, so its traffic is understated", c.service)
 		}
 		for route, count := range reading.Bytes {

@@ -21,8 +21,15 @@ type Meter struct {
 	reading Reading
 	// served holds the ports that take connections. Those are counted at the end that opened them.
 	served map[uint16]bool
+	// brief has the bytes of sockets that began and ended since the last reading. Their port may have been opened for connections meanwhile.
+	brief map[origin]uint64
 	// counted is keyed by cookie.
 	counted map[uint64]count
+}
+
+type origin struct {
+	Route
+	localPort uint16
 }
 
 type count struct {
@@ -45,7 +52,7 @@ func Open(path string) (_ *Meter, err error) {
 		defer namespace.Close() //nolint:errcheck // Nothing was written.
 		config.NetNS = int(namespace.Fd())
 	}
-	m := &Meter{reading: Reading{Bytes: map[Route]uint64{}}, counted: map[uint64]count{}}
+	m := &Meter{reading: Reading{Bytes: map[Route]uint64{}}, brief: map[origin]uint64{}, counted: map[uint64]count{}}
 	if m.asking, err = netlink.Dial(unix.NETLINK_SOCK_DIAG, &config); err != nil {
 		return nil, err
 	}
@@ -76,9 +83,12 @@ func (m *Meter) countEnded() {
 		m.mu.Lock()
 		m.reading.IsShort = m.reading.IsShort || err != nil
 		for _, message := range messages {
-			if s, ok := parseSocket(message.Data); ok {
+			s, ok := parseSocket(message.Data)
+			if _, isKnown := m.counted[s.cookie]; ok && isKnown {
 				m.add(s)
 				delete(m.counted, s.cookie)
+			} else if ok && !m.served[s.localPort] {
+				m.brief[origin{s.Route, s.localPort}] += s.bytes
 			}
 		}
 		m.mu.Unlock()
@@ -114,6 +124,10 @@ func (m *Meter) Read() (Reading, error) {
 			open = append(open, s)
 		}
 	}
+	for o, bytes := range m.brief {
+		m.add(socket{Route: o.Route, localPort: o.localPort, bytes: bytes})
+	}
+	clear(m.brief)
 	now := time.Now()
 	for _, s := range open {
 		if m.add(s) {

@@ -16,16 +16,21 @@ import (
 func TestEachByteIsCountedOnce(t *testing.T) {
 	const size = 100_000
 	route := Route{netip.MustParseAddr("127.77.0.1"), netip.MustParseAddr("127.77.0.2")}
-	listener, err := net.Listen("tcp", route.To.String()+":0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			go func() { _, _ = io.Copy(conn, conn); _ = conn.Close() }()
+	var err error
+	serve := func() net.Listener {
+		listener, err := net.Listen("tcp", route.To.String()+":0")
+		if err != nil {
+			t.Fatal(err)
 		}
-	}()
+		t.Cleanup(func() { _ = listener.Close() })
+		go func() {
+			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+				go func() { _, _ = io.Copy(conn, conn); _ = conn.Close() }()
+			}
+		}()
+		return listener
+	}
+	listener := serve()
 	echo := func(conn net.Conn) net.Conn {
 		if conn == nil {
 			if conn, err = (&net.Dialer{LocalAddr: &net.TCPAddr{IP: route.From.AsSlice()}}).Dial("tcp", listener.Addr().String()); err != nil {
@@ -54,6 +59,13 @@ func TestEachByteIsCountedOnce(t *testing.T) {
 		{"a connection from before", func() { echo(old) }, 1},
 		{"short ones", func() { _, _ = echo(nil).Close(), echo(nil).Close() }, 2},
 		{"the rest of one that ends", func() { _ = echo(old).Close() }, 1},
+		{"to a server that is new", func() {
+			listener = serve()
+			conn := echo(nil)
+			_ = conn.(*net.TCPConn).CloseWrite()
+			_, _ = io.Copy(io.Discard, conn)
+			_ = conn.Close()
+		}, 1},
 		{"and nothing more", func() { echo(nil) }, 1},
 		{"an IPv6 socket with an IPv4 peer, as Java opens", func() { echo(dialMapped(t, route, listener.Addr().(*net.TCPAddr).Port)) }, 1},
 	} {
