@@ -125,7 +125,7 @@ func (c cluster) followManual() {
 	}
 	c.write("cpu.csv", header+"\n1,a"+strings.Repeat(",10", 288)+"\n")
 	local := strings.NewReplacer("docker service create", "docker service create -q", "go run ./cmd/swarmplace", "swarmplace",
-		`--all --apply --exec 'ssh "$SWARMPLACE_NODE_ADDRESS" "sudo apt-get -y upgrade && sudo reboot"'`, "big --apply --steady 1s --exec true")
+		`--all --apply --exec 'ssh "$SWARMPLACE_NODE_ADDRESS" "sudo apt-get update && sudo DEBIAN_FRONTEND=noninteractive apt-get -y upgrade && sudo reboot"'`, "big --apply --steady 1s --exec true")
 	const dbOn = "swarmplace activate small-1; swarmplace data move shop_db %s --apply --settle 0s --overwrite; swarmplace data prune --apply"
 	// setUp gives a section of a page what it takes for granted.
 	setUp := map[string]string{

@@ -47,3 +47,18 @@ func TestAMoveAheadOfAPeak(t *testing.T) {
 		}
 	}
 }
+
+func TestAForecastMindsTheCountAndABurst(t *testing.T) {
+	daily := &placement.Daily{}
+	daily.Use[13].NanoCPUs, daily.Replicas[13] = 90e9, 1
+	snapshot := hotNode(8)
+	x := &snapshot.Services[0]
+	x.History, snapshot.Nodes[0].Sustained = &placement.History{Daily: daily}, &placement.Resources{NanoCPUs: 2e9}
+	if peaks, err := forecast.Peaks(snapshot, placement.Options{}, noon, 1); err != nil || len(peaks) != 1 || peaks[0].Percent != 90 {
+		t.Errorf("in a burst: %v, %v", peaks, err)
+	}
+	x.Replicas, x.Running = 2, append(x.Running, placement.Replica{Node: "b"})
+	if peaks, err := forecast.Peaks(snapshot, placement.Options{}, noon, 1); err != nil || len(peaks) != 0 {
+		t.Errorf("with twice the usual replicas: %v, %v", peaks, err)
+	}
+}

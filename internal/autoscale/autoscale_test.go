@@ -91,3 +91,15 @@ func TestGrowthAheadOfADailyPeak(t *testing.T) {
 		}
 	}
 }
+
+func TestNoGrowthAheadOfASlightRiseOrOnAQuietDay(t *testing.T) {
+	for _, test := range []struct{ usual, coming float64 }{{3, 3.1}, {10, 15}} {
+		daily := &placement.Daily{}
+		daily.Use[8].NanoCPUs, daily.Use[9].NanoCPUs, daily.Replicas[8], daily.Replicas[9] = core, core, test.usual, test.coming
+		snapshot := using(1, 1)
+		snapshot.Services[0].History = &placement.History{Daily: daily}
+		if v := new(autoscale.Scaler).Decide(time.Date(2026, 1, 1, 8, 50, 0, 0, time.UTC), snapshot)[0]; v.To != 2 {
+			t.Errorf("%v: %+v", test, v)
+		}
+	}
+}

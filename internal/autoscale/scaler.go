@@ -57,8 +57,9 @@ const leadTime = 15 * time.Minute
 // anticipate raises a verdict to the count that the service's usual day is about to call for.
 func (v *Verdict) anticipate(now time.Time, s *placement.Service) {
 	for _, r := range []placement.Resource{placement.CPU, placement.Network} {
-		aim, coming := float64(s.ScaleBy[r]), forecast.Total(s, r, now.Add(leadTime))
-		if v.Needed == 0 || aim == 0 || coming <= forecast.Total(s, r, now) || coming <= (1+tolerance)*aim*float64(v.To) && v.To == v.From {
+		aim, usual, coming := float64(s.ScaleBy[r]), forecast.Total(s, r, now), forecast.Total(s, r, now.Add(leadTime))
+		isUsualDay := v.Needed > 0 && 2*float64(v.Needed)*aim >= usual
+		if !isUsualDay || aim == 0 || coming <= (1+tolerance)*usual || coming <= (1+tolerance)*aim*float64(v.To) && v.To == v.From {
 			continue
 		}
 		if count := Clamp(s, int(min(math.Ceil(coming/aim), math.MaxInt32))); count > v.To {

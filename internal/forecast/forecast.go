@@ -36,34 +36,48 @@ func Higher(snapshot placement.Snapshot, at time.Time) placement.Snapshot {
 }
 
 func shift(snapshot placement.Snapshot, at time.Time, leastChange int64) placement.Snapshot {
+	before := snapshot.Nodes
 	snapshot.Nodes, snapshot.Services = slices.Clone(snapshot.Nodes), slices.Clone(snapshot.Services)
-	nodes := make(map[string]*placement.Node, len(snapshot.Nodes))
+	index := make(map[string]int, len(snapshot.Nodes))
 	for n := range snapshot.Nodes {
 		node := &snapshot.Nodes[n]
-		nodes[node.Name], node.Sustained = node, new(*cmp.Or(node.Sustained, &node.Used))
+		index[node.Name], node.Sustained = n, new(*cmp.Or(node.Sustained, &node.Used))
 	}
 	for i := range snapshot.Services {
 		service := &snapshot.Services[i]
-		daily := dailyOf(service)
-		if daily == nil {
+		if dailyOf(service) == nil {
 			continue
 		}
 		service.Running = slices.Clone(service.Running)
 		for k := range service.Running {
 			replica := &service.Running[k]
-			node := nodes[replica.Node]
+			node, was := &snapshot.Nodes[index[replica.Node]], &before[index[replica.Node]]
 			for _, r := range resources {
 				if _, isDeclared := service.Demand[r]; isDeclared || node.Stale || replica.Starting {
 					continue
 				}
-				change := max(leastChange, daily.Use[at.UTC().Hour()].Get(r)-replica.Used.Get(r))
-				for _, used := range []*placement.Resources{&replica.Used, &node.Used, node.Sustained} {
-					used.Set(r, max(0, used.Get(r)+change))
+				expected, now := expectedUse(service, r, at), replica.Used.Get(r)
+				// Only the part of its use that has lasted is in the node's sustained load.
+				lasting := float64(now) * min(1, float64(cmp.Or(was.Sustained, &was.Used).Get(r))/float64(max(1, was.Used.Get(r))))
+				add := func(used *placement.Resources, change int64) {
+					used.Set(r, max(0, used.Get(r)+max(leastChange, change)))
 				}
+				add(node.Sustained, expected-int64(lasting))
+				add(&node.Used, expected-now)
+				add(&replica.Used, expected-now)
 			}
 		}
 	}
 	return snapshot
+}
+
+// expectedUse is of one replica. If there are more of them than usual, they share the usual work.
+func expectedUse(s *placement.Service, r placement.Resource, at time.Time) int64 {
+	use := dailyOf(s).Use[at.UTC().Hour()].Get(r)
+	if total := Total(s, r, at); r != placement.Memory && total > 0 {
+		return min(use, int64(total/float64(len(s.Running))))
+	}
+	return use
 }
 
 // Peak is a node that is under its ceiling now, and will be over it.
