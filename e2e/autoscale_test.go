@@ -126,6 +126,8 @@ func TestEventsShowEachOperationOfBothToolsOnce(t *testing.T) {
 		c.run(0, "set -e; "+step.line)
 		want = append(want, strings.Split(step.events, ",")...)
 		c.wait("the events of "+step.line, func(context.Context) error { return equal(cmp.Diff(want, c.events(since)), "") })
+		// Docker keeps no time of a removal, so one is shown as of now until an agent has recorded it.
+		c.waitFor(`[ "$(swarmplace events --format json)" = "$(swarmplace events --format json)" ]`)
 	}
 	text := c.run(0, "swarmplace events s "+since).Stdout
 	if t.Log(text); strings.Contains(text, "sesame") || slices.Contains(c.events("s"), "other change old_app removed") {
