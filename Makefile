@@ -62,7 +62,9 @@ lint:
 	go vet ./...
 	bin/golangci-lint run ./...
 
-test: lint test-unit test-compat test-lab
+# The lab mostly waits, so the linter is built and run beside it, on the time that is left over.
+test: test-unit test-compat
+	nice -n 19 $(MAKE) lint & $(MAKE) test-lab; lab=$$?; wait $$! && exit $$lab
 
 # These repeat what other tests do, many times over or through a long wait, and take five times as long under the race detector.
 exhaustive := RandomOperationsAndFaults|RandomStacks|ADeathAfterAnyWrite|AGateThatCannotBeOpened|ALoneStartFirstReplicaWithASlot|ADrainKeepsTheZones
