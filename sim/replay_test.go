@@ -127,7 +127,9 @@ func BenchmarkAWeek(b *testing.B) {
 				b.ReportMetric(row.Values["over_percent"].Mean, row.Name+":over%")
 				b.ReportMetric(row.Values["unmet_percent"].Mean, row.Name+":unmet%")
 			}
-			b.ReportMetric(mean(b, table, "auto", "moves_per_day"), "auto:moves_per_day")
+			for _, key := range []string{"over_at_first_percent", "moves_per_day"} {
+				b.ReportMetric(mean(b, table, "auto", key), "auto:"+key)
+			}
 		})
 	}
 }
@@ -153,6 +155,10 @@ func TestDaysInSequence(t *testing.T) {
 	cluster.InSequence = true
 	if inSequence := mean(t, replay(t, cluster, config), "auto", "over_percent"); sideBySide != 0 || inSequence < 33 {
 		t.Errorf("%v%% over side by side, and %v%% in sequence", sideBySide, inSequence)
+	}
+	// Both nodes are over for the second day: three of the 432 scored samples pass before a move may be made.
+	if atFirst := mean(t, replay(t, cluster, config), "auto", "over_at_first_percent"); atFirst < 0.3 || atFirst > 100*3/432.0+1e-9 {
+		t.Errorf("%v%% over at first", atFirst)
 	}
 	config.TracePath = splitDays(t, config.TracePath)[1]
 	if _, err := sim.Replay(t.Context(), cluster, config); err == nil || !strings.Contains(err.Error(), "at least two days") {

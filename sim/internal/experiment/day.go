@@ -29,10 +29,12 @@ type run struct {
 	// at is the node of each job that has been placed.
 	at   []int
 	book history.Book
+	// overFor is how long each node has been over without a break.
+	overFor []time.Duration
 }
 
 func (d *day) replay(ctx context.Context, contender Contender) (outcome, error) {
-	r := &run{day: d, Contender: contender, jobNamed: map[string]int{}, nodeNamed: map[string]int{}}
+	r := &run{day: d, Contender: contender, jobNamed: map[string]int{}, nodeNamed: map[string]int{}, overFor: make([]time.Duration, len(d.nodes))}
 	for j := range d.use {
 		r.services = append(r.services, placement.Service{Name: fmt.Sprintf("job-%07d", j), Replicas: 1, StartFirst: true})
 		r.jobNamed[r.services[j].Name] = j
@@ -176,20 +178,27 @@ func (d *day) highUse(j int) (use placement.Resources) {
 	return use
 }
 
-func (d *day) score(result *outcome, nodes []placement.Node) {
+func (r *run) score(result *outcome, nodes []placement.Node) {
 	highest := 0.0
-	for _, r := range []placement.Resource{placement.CPU, placement.Memory} {
+	for _, resource := range []placement.Resource{placement.CPU, placement.Memory} {
 		var demand, unmet int64
 		for _, node := range nodes {
-			demand, unmet = demand+node.Used.Get(r), unmet+max(0, node.Used.Get(r)-node.Capacity.Get(r))
+			demand, unmet = demand+node.Used.Get(resource), unmet+max(0, node.Used.Get(resource)-node.Capacity.Get(resource))
 		}
-		result.values[unmetShare] += 100 * float64(unmet) / float64(max(1, demand)) / float64(2*(d.samples-firstScored))
+		result.values[unmetShare] += 100 * float64(unmet) / float64(max(1, demand)) / float64(2*(r.samples-firstScored))
 	}
+	intervalPercent := 100 / float64(len(nodes)*(r.samples-firstScored))
 	for n := range nodes {
 		load := measure.Fullest(&nodes[n])
-		if highest = max(highest, 100*load); load > d.over {
-			result.values[overTime] += 100 / float64(len(nodes)*(d.samples-firstScored))
+		if highest = max(highest, 100*load); load <= r.over {
+			r.overFor[n] = 0
+			continue
 		}
+		result.values[overTime] += intervalPercent
+		if r.overFor[n] <= autopilot.DefaultPolicy().Sustain {
+			result.values[overAtFirst] += intervalPercent
+		}
+		r.overFor[n] += sampleSpan
 	}
 	result.curve, result.values[fullest] = append(result.curve, highest), max(result.values[fullest], highest)
 }

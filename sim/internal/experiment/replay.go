@@ -33,6 +33,7 @@ type ReplaySetUp struct {
 
 var (
 	overTime    = report.Measure{Key: "over_percent", Heading: "over %", Decimals: 2, Meaning: "the share of node-intervals with CPU or memory above the threshold"}
+	overAtFirst = report.Measure{Key: "over_at_first_percent", Heading: "at first %", Decimals: 2, Meaning: "the part of that which passes before the automatic mode may act"}
 	unmetShare  = report.Measure{Key: "unmet_percent", Heading: "unmet %", Decimals: 2, Meaning: "the share of the demand for CPU and memory that was beyond its node's size"}
 	movesPerDay = report.Measure{Key: "moves_per_day", Heading: "moves/day", Decimals: 1, Meaning: "automatic moves, scaled to a day"}
 	movedShare  = report.Measure{Key: "services_moved_percent", Heading: "moved %", Decimals: 1, Meaning: "services that were moved at all"}
@@ -88,7 +89,7 @@ func Replay(setUp ReplaySetUp, tracePath string) (Experiment, error) {
 			"auto-cold has no history and makes no moves. swarm-reserved reserves each job's 95th percentile, and the models see the jobs arrive one by one. A job that a strategy leaves out goes to the node with the most CPU free.",
 		),
 		scenarios: []scenario{{
-			name: scored, measures: []report.Measure{overTime, unmetShare, movesPerDay, movedShare, returns, fullest}, plot: plot,
+			name: scored, measures: []report.Measure{overTime, overAtFirst, unmetShare, movesPerDay, movedShare, returns, fullest}, plot: plot,
 			draw: func(_ context.Context, random *rand.Rand) (trial, error) {
 				jobs := recorded
 				if recorded == nil {
