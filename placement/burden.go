@@ -65,6 +65,9 @@ func (m *mover) excessWith(b *burden, n int) (excess float64, fits bool) {
 		excess = 1
 	}
 	for r, amount := range b.now {
+		if node.Capacity[r] == 0 {
+			continue
+		}
 		isStorage := r == board.Memory || r == board.Disk
 		now := node.Share(r, node.Now[r]+amount)
 		if isStorage && amount > 0 && now > 1 && !m.options.Overcommit {

@@ -72,6 +72,8 @@ type wish struct {
 	cause Cause
 	// maxExcess bounds [candidate.excess].
 	maxExcess float64
+	// measure, if set, gives the figure that stands for a destination's excess.
+	measure func(b *burden, to int) float64
 	// accepts has the last word on a move that breaks no hard rule.
 	accepts func(*candidate) bool
 	// to, if set, lists the only destinations.
@@ -99,7 +101,10 @@ func (m *mover) destination(group []*occupant, w wish) *candidate {
 			break
 		}
 		var fits bool
-		if c.excess, fits = m.excessWith(&load, c.to); !fits || c.excess > w.maxExcess {
+		if c.excess, fits = m.excessWith(&load, c.to); fits && w.measure != nil {
+			c.excess = w.measure(&load, c.to)
+		}
+		if !fits || c.excess > w.maxExcess {
 			continue
 		}
 		if !m.try(&c) || c.effect.Rules > 0 || w.accepts != nil && !w.accepts(&c) || !m.allows(&c, w.cause) {

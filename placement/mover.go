@@ -34,6 +34,8 @@ type mover struct {
 	closed int
 	// hasRules says that some service has a rule, or requires a level.
 	hasRules bool
+	// hasSwings says that some node's load [mover.swings].
+	hasSwings bool
 	// blind lets stale nodes be destinations, where there are no others.
 	blind bool
 	// unsteered says that any node can be reached.
@@ -91,6 +93,7 @@ func moverOn(ctx context.Context, p *problem, request MoveRequest) (*mover, [][]
 		isGivenUp: map[*board.Service]bool{}, on: make([][]*occupant, len(p.nodes)), sustained: make([]board.Vector, len(p.nodes)),
 	}
 	for n, node := range p.nodes {
+		m.hasSwings = m.hasSwings || m.swingsAtAll(n)
 		m.sustained[n] = node.Used.vector()
 		if node.Sustained != nil {
 			for r, amount := range node.Sustained.vector() {

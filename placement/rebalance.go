@@ -196,9 +196,11 @@ func (m *mover) level(next func(n, r int) (*candidate, Cause)) {
 
 // evening finds a move off node n that pays for its restart, and worsens no rule.
 func (m *mover) evening(n, r int) (*candidate, Cause) {
-	w := m.emptierThan(n, r, CauseBalance, m.keepsPeers)
 	// A move that only passes the load on, to a node that ends nearly as full, pays for nothing.
-	w.maxExcess = min(w.maxExcess, m.excess(n, r)-m.minGain()/2)
+	w := wish{cause: CauseBalance, maxExcess: min(m.emptierThan(n, r), m.excess(n, r)-m.minGain()/2), accepts: m.keepsPeers}
+	if m.swings(n, r) {
+		w.maxExcess = min(w.maxExcess, board.Tolerance)
+	}
 	isWorth := func(group []*occupant) bool { return m.gain(group, r) >= m.minGain() && !m.packs(group[0].service) }
 	return m.cheapest([]int{n}, w, isWorth, m.byFullerNode(r)), CauseBalance
 }

@@ -135,10 +135,8 @@ func (m *mover) fewestToLeave(n, r int) int {
 	return 0
 }
 
-// emptierThan is the wish for a destination that ends less full than node n is on resource r.
-func (m *mover) emptierThan(n, r int, cause Cause, accepts func(*candidate) bool) wish {
-	return wish{cause: cause, maxExcess: m.excess(n, r) - noise - m.hysteresis(), accepts: accepts}
-}
+// emptierThan is the excess of a destination that ends clearly less full than node n is on resource r.
+func (m *mover) emptierThan(n, r int) float64 { return m.excess(n, r) - noise - m.hysteresis() }
 
 // relieve brings node n under its ceiling, or failing that lowers it by enough to pay for the restarts.
 func (m *mover) relieve(n int) {
@@ -147,19 +145,9 @@ func (m *mover) relieve(n int) {
 			continue
 		}
 		// Whether it pays is judged on all its moves, and the bound then takes the first.
-		start, before, bound := len(m.steps), m.excess(n, r), m.request.MaxMoves
+		bound := m.request.MaxMoves
 		m.request.MaxMoves = 0
-		var moves []*candidate
-		// Moves that clients notice are made only if the others are not enough.
-		for _, seamless := range []bool{true, false} {
-			moves = m.relief(n, r, seamless)
-			isNoticed := slices.ContainsFunc(moves, func(c *candidate) bool { return c.noticed() > 0 })
-			pays, isEnough := before-m.excess(n, r) >= m.minGain() || !isNoticed && !m.isOverloaded(n, r), m.excess(n, r) <= board.Tolerance
-			if m.undoTo(start); pays && (isEnough || !seamless) {
-				break
-			}
-			moves = nil
-		}
+		moves := m.reliefThatPays(n, r)
 		m.request.MaxMoves = bound
 		for _, c := range moves {
 			if !m.hasBudget(len(c.group)) {
@@ -170,10 +158,39 @@ func (m *mover) relieve(n int) {
 	}
 }
 
+// reliefThatPays returns the moves off node n that are worth their restarts. It leaves them unmade.
+func (m *mover) reliefThatPays(n, r int) []*candidate {
+	start, before, swings := len(m.steps), m.excess(n, r), m.swings(n, r)
+	// Moves that clients notice are made only if the others are not enough.
+	tries := []bool{false}
+	if slices.ContainsFunc(m.on[n], func(o *occupant) bool { return !o.isSeamless() }) {
+		tries = []bool{true, false}
+	}
+	for _, seamless := range tries {
+		w := wish{cause: CauseOverload, maxExcess: anyExcess}
+		w.accepts = func(c *candidate) bool { return c.effect.Shape <= 0 && (!seamless || c.noticed() == 0) }
+		if swings {
+			w.maxExcess = board.Tolerance
+		}
+		moves := m.relief(n, r, w)
+		gainsMuch, isRelieved, isEnough := before-m.excess(n, r) >= m.minGain(), !m.isOverloaded(n, r), m.excess(n, r) <= board.Tolerance
+		m.undoTo(start)
+		isNoticed := slices.ContainsFunc(moves, func(c *candidate) bool { return c.noticed() > 0 })
+		pays := gainsMuch || isRelieved && !isNoticed
+		if swings {
+			pays = gainsMuch && isRelieved
+		}
+		if pays && (isEnough || !seamless) {
+			return moves
+		}
+	}
+	return m.lowerRisk(n, r)
+}
+
 // relief makes moves off node n until it is at its ceiling, or there are none.
-func (m *mover) relief(n, r int, seamless bool) (moves []*candidate) {
+func (m *mover) relief(n, r int, w wish) (moves []*candidate) {
 	for m.excess(n, r) > board.Tolerance {
-		c := m.reliefOf(n, r, seamless)
+		c := m.reliefOf(n, r, w)
 		if c == nil {
 			break
 		}
@@ -184,9 +201,9 @@ func (m *mover) relief(n, r int, seamless bool) (moves []*candidate) {
 }
 
 // reliefOf picks the smallest replica that is enough, or else the largest.
-func (m *mover) reliefOf(n, r int, seamless bool) *candidate {
+func (m *mover) reliefOf(n, r int, w wish) *candidate {
 	excess := m.excess(n, r)
-	w := m.emptierThan(n, r, CauseOverload, func(c *candidate) bool { return c.effect.Shape <= 0 && (!seamless || c.noticed() == 0) })
+	w.maxExcess = min(w.maxExcess, m.emptierThan(n, r))
 	// What is left over the ceiling, on either node, will take further moves.
 	left := func(c *candidate) float64 { return max(0, excess-m.gain(c.group, r)) + max(0, c.excess) }
 	order := func(a, b *candidate) int {

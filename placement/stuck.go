@@ -93,7 +93,7 @@ func (m *mover) whyUnrelieved(n, r int) (service, reason string) {
 	}
 	// The caller may have kept it from moving, which is for the caller to say.
 	defer func(allow func(Move, Cause) bool) { m.request.Allow = allow }(m.request.Allow)
-	if m.request.Allow = nil; m.destination([]*occupant{o}, m.emptierThan(n, r, CauseOverload, nil)) != nil {
+	if m.request.Allow = nil; m.destination([]*occupant{o}, wish{cause: CauseOverload, maxExcess: m.emptierThan(n, r)}) != nil {
 		return "", ""
 	}
 	return o.service.Name, "no other node would be better off with " + o.service.Name + ", which uses most of it"

@@ -142,9 +142,8 @@ func (x *balancer) addNode(s *score, n int) {
 		}
 		load := node.LikelyLoad(r)
 		s.loads = append(s.loads, load+node.Doubt)
-		if over := load - node.Ceiling; over > board.Tolerance {
-			// Weighted by size and convex, so that unavoidable excess is shared out evenly.
-			s.Excess += objective.ExcessWeight[r] * node.Capacity[r] * x.weigher[r] * over * (1 + over)
+		if load > node.Ceiling+board.Tolerance {
+			s.Excess += objective.Excess(x.board, node, r)
 		}
 	}
 }

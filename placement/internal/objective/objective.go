@@ -97,7 +97,7 @@ func Full(node *board.Node) float64 {
 	return 1
 }
 
-// Exhaustion is how far a node is past the end of its memory or disk, with extra added.
+// Exhaustion is how far a node is past the end of its memory or disk at its mean load, with extra added.
 // It is convex, so that what cannot be avoided is shared out.
 func Exhaustion(node *board.Node, extra *board.Vector) (sum float64) {
 	weight := 1.0
@@ -105,11 +105,30 @@ func Exhaustion(node *board.Node, extra *board.Vector) (sum float64) {
 		weight = managerWeight
 	}
 	for _, r := range [...]int{board.Memory, board.Disk} {
-		if over := node.LikelyLoad(r) + node.Share(r, extra[r]) - Full(node); over > board.Tolerance {
+		if over := node.LoadAt(r, 0) + node.Share(r, extra[r]) - Full(node); over > board.Tolerance {
 			sum += weight * over * (1 + over)
 		}
 	}
 	return sum
+}
+
+// Excess is how far a node can be expected to be over its ceiling on resource r. It is convex, so that what cannot be avoided is shared out.
+//
+// The steady part is weighted by the node's size, which leaves large and small nodes equally loaded. The bursts count by how often
+// they come, and the same on every node, since a burst that a large node absorbs can swamp a small one.
+func Excess(b *board.Board, node *board.Node, r int) float64 {
+	// These are the shares of time that a normal load spends near one deviation above its mean, and near two or more.
+	const atOne, atTwo = 0.24, 0.07
+	at := func(deviations float64) float64 {
+		over := max(0, node.LoadAt(r, deviations)-node.Ceiling)
+		return over * (1 + over)
+	}
+	if b.Total[r] == 0 {
+		return 0
+	}
+	steady := at(0)
+	bursts := atOne*(at(1)-steady) + atTwo*(at(board.LikelyDeviations)-steady)
+	return ExcessWeight[r] * (steady*node.Capacity[r]/b.Total[r] + bursts/float64(len(b.Nodes)))
 }
 
 // PullLoad is the load that a replica is spared by not having to pull its image.
