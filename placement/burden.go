@@ -44,7 +44,10 @@ func burdenOf(group []*occupant, sign int64) burden {
 
 // likelyOn returns the load that node is likely to have on resource r, with the burden.
 func (b *burden) likelyOn(node *board.Node, r int) float64 {
-	likely := node.Outlook.Mean[r] + b.outlook.Mean[r] + board.LikelyDeviations*node.Outlook.DeviationWith(&b.outlook, r)
+	likely := node.Outlook.Mean[r] + b.outlook.Mean[r]
+	if !node.Outlook.IsSteady(r) || !b.outlook.IsSteady(r) {
+		likely += board.LikelyDeviations * node.Outlook.DeviationWith(&b.outlook, r)
+	}
 	return node.Share(r, max(likely, node.Now[r]+b.now[r]))
 }
 

@@ -83,7 +83,7 @@ type wish struct {
 // destination returns the best move of a group, or nil if it has none.
 func (m *mover) destination(group []*occupant, w wish) *candidate {
 	var best, c candidate
-	seat, nodes, load := group[0].seat, w.to, burdenOf(group, 1)
+	seat, from, nodes, load := group[0].seat, group[0].node(), w.to, burdenOf(group, 1)
 	if nodes == nil {
 		nodes = m.byLoad.covering(seat.Eligible)
 	}
@@ -93,20 +93,21 @@ func (m *mover) destination(group []*occupant, w wish) *candidate {
 		if fullestFirst {
 			node = nodes[len(nodes)-1-i]
 		}
-		c = candidate{group: group, from: group[0].node(), to: int(node)}
-		if c.to == c.from || !seat.Eligible.Has(c.to) || !m.canTake(c.to) {
+		to := int(node)
+		if to == from || !seat.Eligible.Has(to) || !m.canTake(to) {
 			continue
 		}
-		if tried++; len(nodes) > shortlist && m.hasSeenEnough(&best, c.to, tried, isForLoad && !fullestFirst) {
+		if tried++; len(nodes) > shortlist && m.hasSeenEnough(&best, to, tried, isForLoad && !fullestFirst) {
 			break
 		}
-		var fits bool
-		if c.excess, fits = m.excessWith(&load, c.to); fits && w.measure != nil {
-			c.excess = w.measure(&load, c.to)
+		excess, fits := m.excessWith(&load, to)
+		if fits && w.measure != nil {
+			excess = w.measure(&load, to)
 		}
-		if !fits || c.excess > w.maxExcess {
+		if !fits || excess > w.maxExcess {
 			continue
 		}
+		c = candidate{group: group, from: from, to: to, excess: excess}
 		if !m.try(&c) || c.effect.Rules > 0 || w.accepts != nil && !w.accepts(&c) || !m.allows(&c, w.cause) {
 			continue
 		}

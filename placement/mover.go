@@ -14,8 +14,10 @@ type mover struct {
 	*problem
 	ctx     context.Context
 	request MoveRequest
-	// on and sustained run parallel to the nodes.
+	// on, takesTasks and sustained run parallel to the nodes.
 	on [][]*occupant
+	// takesTasks spares the searches a look at each node's large record.
+	takesTasks []bool
 	// sustained is the load that each node surely has: no single sample, and no guess, raises it.
 	sustained []board.Vector
 	steps     []Step
@@ -93,6 +95,7 @@ func moverOn(ctx context.Context, p *problem, request MoveRequest) (*mover, [][]
 		isGivenUp: map[*board.Service]bool{}, on: make([][]*occupant, len(p.nodes)), sustained: make([]board.Vector, len(p.nodes)),
 	}
 	for n, node := range p.nodes {
+		m.takesTasks = append(m.takesTasks, node.takesTasks())
 		m.hasSwings = m.hasSwings || m.swingsAtAll(n)
 		m.sustained[n] = node.Used.vector()
 		if node.Sustained != nil {
@@ -187,7 +190,7 @@ var everyResource = []int{board.CPU, board.Memory, board.Network, board.Disk, bo
 func (m *mover) canLeave(n int) bool { return m.nodes[n].measured() }
 
 func (m *mover) canTake(n int) bool {
-	return n != m.closed && m.nodes[n].takesTasks() && (m.blind || !m.nodes[n].Stale)
+	return n != m.closed && m.takesTasks[n] && (m.blind || !m.nodes[n].Stale)
 }
 
 func (m *mover) hasBudget(moves int) bool {

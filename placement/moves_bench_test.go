@@ -59,6 +59,7 @@ func BenchmarkMoves(b *testing.B) {
 	}{
 		{"rebalance/load=50", 500, 0.5, rebalance(placement.Balance)},
 		{"rebalance/load=70", 500, 0.7, rebalance(placement.Balance)},
+		{"rebalance/load=78", 500, 0.78, rebalance(placement.Balance)},
 		{"rebalance/load=85", 500, 0.85, rebalance(placement.Balance)},
 		{"advise/load=50", 500, 0.5, advise},
 		{"advise/load=70", 500, 0.7, advise},

@@ -14,12 +14,31 @@ const clearedTogether = 10
 // relieveAll first brings under their ceiling the nodes that can be, with no other going over. It then does what it can for the rest.
 func (m *mover) relieveAll() {
 	nodes := slices.DeleteFunc(m.sources(), func(n int) bool { return !m.isOverloaded(n, m.fullest(n, everyResource...)) })
-	for i := 0; i < len(nodes); i += clearedTogether {
-		m.clearTogether(nodes[i:min(len(nodes), i+clearedTogether)], len(nodes)-i)
+	// In a large cluster that is full as a whole, a search would spend its budget on a few nodes among hundreds.
+	clearable := nodes
+	if len(m.nodes) > shortlist {
+		full := slices.DeleteFunc(slices.Clone(everyResource), m.hasRoomAsAWhole)
+		clearable = slices.DeleteFunc(slices.Clone(nodes), func(n int) bool {
+			return slices.ContainsFunc(full, func(r int) bool { return m.isOverloaded(n, r) })
+		})
+	}
+	for i := 0; i < len(clearable); i += clearedTogether {
+		m.clearTogether(clearable[i:min(len(clearable), i+clearedTogether)], len(clearable)-i)
 	}
 	for _, n := range nodes {
 		m.relieve(n)
 	}
+}
+
+// hasRoomAsAWhole reports whether the nodes under their ceiling on resource r could take what the others have too much.
+func (m *mover) hasRoomAsAWhole(r int) bool {
+	excess := 0.0
+	for n := range m.nodes {
+		if m.canTake(n) {
+			excess += m.excess(n, r) * m.board.Nodes[n].Capacity[r]
+		}
+	}
+	return excess <= 0
 }
 
 // clearTogether clears nodes one after another, and then looks for a better way to clear them at once,

@@ -17,6 +17,9 @@ func (o *Outlook) Add(other *Outlook, sign float64) {
 	}
 }
 
+// IsSteady reports whether resource r does not vary at all.
+func (o *Outlook) IsSteady(r int) bool { return o.Variance[r] == 0 && o.Together[r] == 0 }
+
 // Deviation returns the standard deviation of resource r.
 func (o *Outlook) Deviation(r int) float64 { return deviation(o.Variance[r], o.Together[r]) }
 
@@ -34,7 +37,7 @@ func (o *Outlook) Likely(r int) float64 { return o.Mean[r] + LikelyDeviations*o.
 
 // LikelyLoad is [Node.Load], with the bursts of the charged replicas pooled with the running ones'.
 func (n *Node) LikelyLoad(r int) float64 {
-	if n.burst.Variance[r] == 0 && n.burst.Together[r] == 0 {
+	if n.burst.IsSteady(r) {
 		return n.Load(r)
 	}
 	wider := n.Outlook.DeviationWith(&n.burst, r) - n.Outlook.Deviation(r)
@@ -43,7 +46,7 @@ func (n *Node) LikelyLoad(r int) float64 {
 
 // LoadAt is [Node.LikelyLoad] for so many deviations above the mean. What runs now counts in full.
 func (n *Node) LoadAt(r int, deviations float64) float64 {
-	if n.Outlook.Variance[r] == 0 && n.Outlook.Together[r] == 0 && n.burst.Variance[r] == 0 && n.burst.Together[r] == 0 {
+	if n.Outlook.IsSteady(r) && n.burst.IsSteady(r) {
 		return n.Load(r)
 	}
 	mean, running := n.Outlook.Mean[r], n.Outlook.Deviation(r)
