@@ -42,7 +42,7 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 			hasAnchor := slices.ContainsFunc(heading.FindAllStringSubmatch(string(target), -1), func(title []string) bool {
 				return strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-") == match[2]
 			})
-			if err != nil || match[2] != "" && !hasAnchor {
+			if err != nil || match[2] != "" && !hasAnchor || match[1]+match[2] == "" {
 				t.Errorf("%s has the dead link %s", page, match[0][1:])
 			}
 		}
