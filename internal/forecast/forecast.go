@@ -20,21 +20,16 @@ func dailyOf(s *placement.Service) *placement.Daily {
 	return s.History.Daily
 }
 
-// IsPossible reports whether any running service has a usual day.
-func IsPossible(snapshot placement.Snapshot) bool {
+func hasUsualDays(snapshot placement.Snapshot) bool {
 	return slices.ContainsFunc(snapshot.Services, func(s placement.Service) bool { return dailyOf(&s) != nil && len(s.Running) > 0 })
 }
 
-// At returns the cluster with each replica that has a usual day at its use for that time. All else stays as it is now.
-func At(snapshot placement.Snapshot, at time.Time) placement.Snapshot {
-	return shift(snapshot, at, math.MinInt64)
-}
-
-// Higher is [At], but lowers no replica's use. What fits then fits both now and at that time.
+// Higher raises each replica that has a usual day to its use at that time, and lowers none. What fits then fits both now and at that time.
 func Higher(snapshot placement.Snapshot, at time.Time) placement.Snapshot {
 	return shift(snapshot, at, 0)
 }
 
+// shift returns the cluster with each replica that has a usual day at its use for that time. All else stays as it is now.
 func shift(snapshot placement.Snapshot, at time.Time, leastChange int64) placement.Snapshot {
 	before := snapshot.Nodes
 	snapshot.Nodes, snapshot.Services = slices.Clone(snapshot.Nodes), slices.Clone(snapshot.Services)
@@ -91,7 +86,7 @@ type Peak struct {
 
 // Peaks looks at the given number of hours after this one.
 func Peaks(snapshot placement.Snapshot, options placement.Options, now time.Time, hours int) (peaks []Peak, err error) {
-	if !IsPossible(snapshot) {
+	if !hasUsualDays(snapshot) {
 		return nil, nil
 	}
 	statuses, err := placement.Survey(snapshot, options)
@@ -102,7 +97,7 @@ func Peaks(snapshot placement.Snapshot, options placement.Options, now time.Time
 	found := make([]Peak, len(snapshot.Nodes))
 	for hour := 1; hour <= hours; hour++ {
 		at := now.UTC().Truncate(time.Hour).Add(time.Duration(hour) * time.Hour).In(now.Location())
-		for n, node := range At(snapshot, at).Nodes {
+		for n, node := range shift(snapshot, at, math.MinInt64).Nodes {
 			for _, r := range resources {
 				percent, ceiling := percentOf(&node, r), ceilings[node.Name]
 				if percent > max(ceiling, found[n].Percent) && percentOf(&snapshot.Nodes[n], r) <= ceiling && !node.Stale && !node.Down {

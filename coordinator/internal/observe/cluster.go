@@ -288,3 +288,16 @@ func Measure(node *placement.Node, report *wire.NodeLoad) {
 	node.Volumes, node.RemoteVolumes, node.VolumesUnknown = report.Volumes, report.RemoteVolumes, report.VolumesUnknown
 	node.PluginVolumes = report.PluginVolumes
 }
+
+// stalledResources picks those that a node's tasks wait for so much that it has no room, whatever its load.
+func stalledResources(host *metrics.Host) (stalled []placement.Resource) {
+	const leastPercent = 40
+	for r, name := range metricNames {
+		used, capacity := placement.Resources(host.Used).Get(placement.Resource(r)), placement.Resources(host.Capacity).Get(placement.Resource(r))
+		// A container that runs into a limit of its own also stalls. On a half-empty node that is the likelier cause.
+		if host.StalledPercent[name] >= leastPercent && 2*used >= capacity {
+			stalled = append(stalled, placement.Resource(r))
+		}
+	}
+	return stalled
+}

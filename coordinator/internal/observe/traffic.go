@@ -3,7 +3,6 @@ package observe
 import (
 	"github.com/swarmplace/swarmplace/internal/history"
 	"github.com/swarmplace/swarmplace/internal/wire"
-	"github.com/swarmplace/swarmplace/metrics"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -24,17 +23,4 @@ func (c *Cluster) addTraffic(load wire.ClusterLoad, reports map[string]*wire.Nod
 			c.TrafficGaps[node.Name] = report.Traffic.Error
 		}
 	}
-}
-
-// stalledResources picks those that a node's tasks wait for so much that it has no room, whatever its load.
-func stalledResources(host *metrics.Host) (stalled []placement.Resource) {
-	const leastPercent = 40
-	for r, name := range metricNames {
-		used, capacity := placement.Resources(host.Used).Get(placement.Resource(r)), placement.Resources(host.Capacity).Get(placement.Resource(r))
-		// A container that runs into a limit of its own also stalls. On a half-empty node that is the likelier cause.
-		if host.StalledPercent[name] >= leastPercent && 2*used >= capacity {
-			stalled = append(stalled, placement.Resource(r))
-		}
-	}
-	return stalled
 }

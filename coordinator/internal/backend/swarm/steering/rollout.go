@@ -74,8 +74,9 @@ func (r *Rollout) Next(s Service) Step {
 	switch {
 	case r.earlier == nil:
 		r.earlier = s.taskIDs()
-		r.Points = r.Points && r.NeedsHandle(s)
-		if r.isSteered = r.NeedsHandle(s); r.isSteered {
+		r.isSteered = r.NeedsHandle(s)
+		r.Points = r.Points && r.isSteered
+		if r.isSteered {
 			return Relabel{r.firstLabels(s)}
 		}
 		fallthrough
