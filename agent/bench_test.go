@@ -98,7 +98,9 @@ func BenchmarkCoordinator(b *testing.B) {
 			if _, scanErr := fmt.Sscan(peak, &kibibytes); scanErr != nil {
 				b.Fatal(err, scanErr)
 			}
-			b.ReportMetric(kibibytes/1024, "MiB-peak")
+			if b.ReportMetric(kibibytes/1024, "MiB-peak"); kibibytes > 300<<10 {
+				b.Errorf("the coordinator took %.0f MiB at its peak, and may take 300", kibibytes/1024)
+			}
 			b.ReportMetric(0, "ns/op")
 		})
 	}

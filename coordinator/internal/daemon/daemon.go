@@ -13,6 +13,7 @@ import (
 
 	"github.com/moby/moby/client"
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/swarmplace/swarmplace/agent"
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
@@ -77,6 +78,8 @@ type Daemon struct {
 	agent   agentlink.Link
 	connect connectFunc
 	history *recorder
+	// reading is held while a job reads the whole cluster.
+	reading *semaphore.Weighted
 	// hasChanged says that the engine has told of a change since the last look, and hasAutoscaled that some service has an aim.
 	hasChanged, hasAutoscaled atomic.Bool
 	// reconciler is nil unless the agent coordinates plain engines.
@@ -92,7 +95,8 @@ func New(config ServeConfig, link agentlink.Link, connect connectFunc) (*Daemon,
 		policy.MovesPerHour, policy.MinGainPercent = defaults.MovesPerHour, cmp.Or(policy.MinGainPercent, defaults.MinGainPercent)
 		policy.Sustain, policy.CoolDown = cmp.Or(policy.Sustain, defaults.Sustain), cmp.Or(policy.CoolDown, defaults.CoolDown)
 	}
-	d := &Daemon{Routes: http.NewServeMux(), config: config, agent: link, connect: connect, history: newRecorder(config, link)}
+	d := &Daemon{Routes: http.NewServeMux(), config: config, agent: link, history: newRecorder(config, link), reading: semaphore.NewWeighted(1)}
+	d.connect = d.inTurn(connect)
 	registry := prometheus.NewRegistry()
 	d.readOnly = d.webRoutes(registry)
 	d.Routes.Handle("/", d.readOnly)

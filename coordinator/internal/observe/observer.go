@@ -25,6 +25,8 @@ var errNoSamples = errors.New("this host's agent has no fresh sample from any no
 // Observer asks the agents about a cluster.
 type Observer struct {
 	Agent agentapi.Client
+	// OwnLoad is set in an agent, which need not ask itself through its socket.
+	OwnLoad func() wire.ClusterLoad
 	// RequireLive makes it an error to have no live load.
 	RequireLive bool
 	// Registries is the engine's configuration of them, if that is known.
@@ -39,7 +41,7 @@ func (o *Observer) AddLoad(ctx context.Context, view backend.View) (Cluster, err
 	if inventory.File != "" {
 		return o.fromFile(inventory)
 	}
-	load, loadErr := o.Agent.Load(ctx)
+	load, loadErr := o.load(ctx)
 	cluster := Join(inventory, load)
 	for _, lost := range cluster.LostHolds() {
 		cluster.Warnings = append(cluster.Warnings, lost.String())
@@ -60,6 +62,13 @@ func (o *Observer) AddLoad(ctx context.Context, view backend.View) (Cluster, err
 		return Cluster{}, fmt.Errorf("live load is required, but there is no fresh sample from %s; check `swarmplace agent` there", unmeasured)
 	}
 	return cluster, nil
+}
+
+func (o *Observer) load(ctx context.Context) (wire.ClusterLoad, error) {
+	if o.OwnLoad != nil {
+		return o.OwnLoad(), nil
+	}
+	return o.Agent.Load(ctx)
 }
 
 func (o *Observer) fromFile(inventory backend.Inventory) (Cluster, error) {
