@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/moby/moby/api/types/swarm"
+
 	"github.com/swarmplace/swarmplace/coordinator"
 	"github.com/swarmplace/swarmplace/internal/agentlink"
 	"github.com/swarmplace/swarmplace/internal/testkit/memswarm"
@@ -75,6 +77,8 @@ type hostScript struct {
 	silentSince time.Time
 	// hasNoAgent says that it has never reported.
 	hasNoAgent bool
+	// isTask says that its agent is a global service, and so takes no orders while the node is drained.
+	isTask bool
 }
 
 func (s *agentScript) host(name string) *hostScript {
@@ -259,12 +263,20 @@ func (a *agents) send(_ context.Context, nodeID string, order wire.Order) (answe
 	a.writeRows()
 	hosts := a.cluster.Hosts()
 	i := slices.IndexFunc(hosts, func(host memswarm.Host) bool { return host.ID == nodeID })
+	isTask := false
+	if i >= 0 {
+		a.on(hosts[i].Name, func(h *hostScript) { isTask = h.isTask })
+	}
+	isDrained := isTask && a.cluster.availability(hosts[i].Name) == swarm.NodeAvailabilityDrain
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if i < 0 || a.script.host(hosts[i].Name).hasNoAgent || a.script.report(hosts[i]).Age > 0 {
 		return wire.Answer{Unreachable: "its agent does not answer"}
 	}
 	name := hosts[i].Name
+	if isDrained {
+		return wire.Answer{Unreachable: "its agent has not reported"}
+	}
 	a.orders = append(a.orders, sentOrder{name, order})
 	if order.Image != "" && a.script.pullError != nil {
 		answer.Error = a.script.pullError(name, order)

@@ -12,11 +12,16 @@ import (
 	"github.com/swarmplace/swarmplace/internal/wire"
 )
 
-func (c *cluster) wantAvailability(name string, want swarm.NodeAvailability) {
+func (c *cluster) availability(name string) swarm.NodeAvailability {
 	c.t.Helper()
 	found, err := c.docker.NodeInspect(c.t.Context(), "id"+name, client.NodeInspectOptions{})
 	c.must(err)
-	wantEqual(c, "the availability of "+name, found.Node.Spec.Availability, want)
+	return found.Node.Spec.Availability
+}
+
+func (c *cluster) wantAvailability(name string, want swarm.NodeAvailability) {
+	c.t.Helper()
+	wantEqual(c, "the availability of "+name, c.availability(name), want)
 }
 
 // drainAmidArrivals drains n1, where another of Docker's tasks arrives after each of so many passes.

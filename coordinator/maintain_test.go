@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -201,5 +202,82 @@ func TestAClusterFileShowsMaintenance(t *testing.T) {
 		result, err := c.offline().Maintain(c.t.Context(), coordinator.MaintainOptions{Nodes: []string{"n1"}})
 		c.must(err)
 		wantEqual(c, "what is down meanwhile", result.Steps[0].Down, []string{"s_db"})
+	})
+}
+
+func TestMaintenanceDoesNotWaitForAGlobalServiceToShrink(t *testing.T) {
+	withAgents(t, evenNodes[:3], func(c *cluster) {
+		c.run(deploy("s", `exporter: {image: "app:latest", deploy: {mode: global}}`))
+		p, began := c.patchingAll(), time.Now()
+		p.options.All, p.options.Nodes = false, []string{"n2"}
+		p.then = func(string) error {
+			if waited := time.Since(began); waited > 15*time.Second {
+				c.t.Errorf("the command began after %s", waited)
+			}
+			return nil
+		}
+		c.run(p.do)
+	})
+}
+
+// lostConnection is what ssh ends with when its host goes down under it.
+func lostConnection(t *testing.T) error {
+	return exec.CommandContext(t.Context(), "sh", "-c", "exit 255").Run()
+}
+
+func TestMaintenanceSeesTheRebootOfANodeWhoseAgentIsAGlobalService(t *testing.T) {
+	lost := lostConnection(t)
+	for _, reboots := range []bool{true, false} {
+		withAgents(t, evenNodes[:3], func(c *cluster) {
+			c.agents.on("n2", func(h *hostScript) { h.isTask = true })
+			p := c.patchingAll()
+			p.options.All, p.options.Nodes = false, []string{"n2"}
+			p.then = func(node string) error {
+				if reboots {
+					c.agents.on(node, func(h *hostScript) { h.bootID = "second" })
+				}
+				return lost
+			}
+			if reboots {
+				c.run(p.do)
+				c.wantAvailability("n2", swarm.NodeAvailabilityActive)
+			} else {
+				c.fail(p.do, "n2 has not rebooted")
+				c.wantAvailability("n2", swarm.NodeAvailabilityDrain)
+				// A reboot by hand does not pass for the next command's.
+				c.agents.on("n2", func(h *hostScript) { h.bootID = "by hand" })
+				c.fail(p.do, "no agent on n2 can say")
+			}
+		})
+	}
+}
+
+func TestMaintenanceGoesOnAfterItsOwnHostsRebootWithAGlobalAgent(t *testing.T) {
+	withAgents(t, evenNodes[:3], func(c *cluster) {
+		c.agents.on("n2", func(h *hostScript) { h.isTask = true })
+		p, m := c.patchingAll(), c.command()
+		p.options.All, p.options.Nodes = false, []string{"n2"}
+		p.then = func(node string) error {
+			m.kill()
+			c.agents.on(node, func(h *hostScript) { h.bootID = "second" })
+			return nil
+		}
+		if _, err := c.runAs(m, p.do); err == nil {
+			c.t.Fatal("it outlived its host")
+		}
+		c.run(p.do)
+		wantEqual(c, "the nodes", p.nodes, []string{"n2"})
+	})
+}
+
+func TestARestartForgetsANodeThatIsBackInService(t *testing.T) {
+	withAgents(t, evenNodes[:3], func(c *cluster) {
+		p := c.patchingAll()
+		p.then = func(node string) error { return map[string]error{"n3": errors.New("exit status 100")}[node] }
+		c.fail(p.do, "stopped at n3")
+		c.setAvailability(swarm.NodeAvailabilityActive, "n3")
+		p.nodes, p.then, p.options.Restart = nil, nil, true
+		c.run(p.do)
+		wantEqual(c, "the nodes", p.nodes, []string{"n2", "n3", "n1"})
 	})
 }

@@ -2,6 +2,8 @@
 package suggest
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/hbollon/go-edlib"
@@ -24,4 +26,17 @@ func Nearest(word string, known []string) (string, bool) {
 		}
 	}
 	return nearest, found
+}
+
+// Unknown says that no thing of a kind has a name. It offers the likely one, or else a command that lists them.
+func Unknown(kind, name string, known []string, lister string) string {
+	nearest, ok := Nearest(name, known)
+	// People often leave out a service's stack.
+	if i := slices.IndexFunc(known, func(full string) bool { return strings.HasSuffix(full, "_"+name) }); i >= 0 {
+		nearest, ok = known[i], true
+	}
+	if ok {
+		return fmt.Sprintf("there is no %s named %s; did you mean %s?", kind, name, nearest)
+	}
+	return fmt.Sprintf("there is no %s named %s; `%s` lists them", kind, name, lister)
 }

@@ -18,6 +18,8 @@ type MaintainedNode struct {
 	Was string `json:"was,omitempty"`
 	// BootID is the host's when the operator's command began.
 	BootID string `json:"boot_id,omitempty"`
+	// BootIDBeforeDrain stands in for it where the agent is a global service, which the drain stops.
+	BootIDBeforeDrain string `json:"boot_id_before_drain,omitempty"`
 }
 
 // Stage is what is being done to a node.

@@ -38,6 +38,7 @@ func ExamineCluster(ctx context.Context, e *operate.Executor, port int, operator
 	f.examineNodes(cluster.Snapshot.Nodes)
 	inventory := cluster.Inventory()
 	f.examineSteering(inventory)
+	f.examineMaintenance(inventory)
 	f.examineHomes(&cluster)
 	f.about("data", Warning, inventory.UnenforcedLevels, "a failover would ignore the required levels of %s", "deploy their stacks with swarmplace")
 	f.otherwise("data", "every hold is in place")
@@ -45,6 +46,16 @@ func ExamineCluster(ctx context.Context, e *operate.Executor, port int, operator
 		f.add("records", Warning, warning, "correct what it names")
 	}
 	return f, nil
+}
+
+func (f *findings) examineMaintenance(inventory *backend.Inventory) {
+	var left []string
+	for _, node := range inventory.Maintenance.Nodes {
+		if name := inventory.NodeName(node.ID); name != "" && node.Stage != backend.StageDone {
+			left = append(left, name)
+		}
+	}
+	f.about("maintain", Warning, left, "a run of `swarmplace maintain` has yet to finish %s", "if it has stopped, run the same command again")
 }
 
 func (f *findings) examineSteering(inventory *backend.Inventory) {

@@ -149,7 +149,7 @@ func sharers(cluster *observe.Cluster, service string) map[string][]string {
 func checkAdoption(cluster *observe.Cluster, service, node string, volumes []string, force bool) error {
 	target := cluster.Node(node)
 	if target == nil {
-		return noSuchNode(node)
+		return noSuchNode(node, cluster.Snapshot.Nodes)
 	}
 	if running := cluster.Service(service); running != nil {
 		if len(volumes) == 0 || running.Mode.IsGlobal() {

@@ -85,7 +85,7 @@ func (e *Executor) finishDataMove(ctx context.Context, cluster *observe.Cluster,
 	g, to := groupOf(cluster, options.One.Service), cluster.Node(options.One.To)
 	result := MoveResult{Plan: placement.MovePlan{Plan: placement.Plan{Strategy: placement.Auto}}}
 	if to == nil {
-		return MoveResult{}, noSuchNode(options.One.To)
+		return MoveResult{}, noSuchNode(options.One.To, cluster.Snapshot.Nodes)
 	}
 	if err := g.checkMovable(cluster); err != nil {
 		return MoveResult{}, badinput.Mark(err)

@@ -145,7 +145,7 @@ func (p *dataPlan) add(cluster *observe.Cluster, g group, there func(*placement.
 func (e *Executor) planDataMove(ctx context.Context, cluster *observe.Cluster, options MoveOptions, sizes map[string]wire.VolumeSize) (p dataPlan, err error) {
 	g, to := groupOf(cluster, options.One.Service), cluster.Node(options.One.To)
 	if to == nil {
-		return p, noSuchNode(options.One.To)
+		return p, noSuchNode(options.One.To, cluster.Snapshot.Nodes)
 	}
 	e.AskAboutBinds(ctx, cluster, g.services())
 	if g.sizes = sizes; cluster.Inventory().CopiesError != nil {

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os/exec"
 	"slices"
 	"time"
 
@@ -20,8 +19,11 @@ import (
 // Maintain drains one node after another, runs the operator's command, waits for the node, and refills it.
 // It records each stage in the cluster, so the same call goes on from where one has stopped.
 func (e *Executor) Maintain(ctx context.Context, options MaintainOptions) (MaintainResult, error) {
-	if options.All == (len(options.Nodes) > 0) || options.Moves.Apply && options.Exec == nil {
-		return MaintainResult{}, badinput.Errorf("name the nodes or pass --all, and give the command with --exec")
+	if options.All == (len(options.Nodes) > 0) {
+		return MaintainResult{}, badinput.Errorf("either name the nodes or pass --all")
+	}
+	if options.Moves.Apply && options.Exec == nil {
+		return MaintainResult{}, badinput.Errorf("give the command that patches one node with --exec")
 	}
 	options.Moves.Planned = nil
 	cluster, err := e.ObserveMounts(ctx)
@@ -50,7 +52,7 @@ func (e *Executor) Maintain(ctx context.Context, options MaintainOptions) (Maint
 		entry, step := &m.record.Nodes[i], &result.Steps[i]
 		err := m.take(ctx, entry, step.Node)
 		if step.Stage = entry.Stage; err != nil {
-			return result, fmt.Errorf("stopped at %s: %s\n%s; the same command goes on from there", step.Node, err.Error(), whereLeft(step))
+			return result, fmt.Errorf("stopped at %s: %s\n%s\nrun the same command again to go on from there", step.Node, err.Error(), whereLeft(step))
 		}
 	}
 	return result, e.Backend.RecordMaintenance(ctx, backend.Maintenance{})
@@ -58,9 +60,9 @@ func (e *Executor) Maintain(ctx context.Context, options MaintainOptions) (Maint
 
 func whereLeft(step *MaintainStep) string {
 	if step.Stage == backend.StageWaiting {
-		return "nothing was done to it"
+		return "nothing was done to " + step.Node
 	}
-	return "it may still be drained, which `swarmplace activate " + step.Node + "` ends"
+	return "if " + step.Node + " is still drained, `swarmplace activate " + step.Node + "` puts it back in service"
 }
 
 // maintenance is one command's part of a run.
@@ -80,14 +82,15 @@ func (m *maintenance) take(ctx context.Context, entry *backend.MaintainedNode, n
 	}
 	node := before.Node(name)
 	if node == nil {
-		return noSuchNode(name)
+		return noSuchNode(name, before.Snapshot.Nodes)
 	}
 	// The host may have been this command's own, which then had no chance to record the reboot.
-	if entry.Stage == backend.StageRunning && entry.BootID != "" {
-		if err := m.awaitReady(ctx, &before, entry, 0); err != nil {
+	if entry.Stage == backend.StageRunning && knowsBoot(entry) {
+		hasRebooted, err := m.awaitReboot(ctx, &before, entry, node, 0)
+		if err != nil {
 			return err
 		}
-		if m.hasRebooted(ctx, node, entry) {
+		if hasRebooted {
 			m.noticef("%s has rebooted since its command began, so that is not run again", name)
 			entry.Stage = backend.StageReturning
 		}
@@ -164,6 +167,10 @@ func (m *maintenance) drain(ctx context.Context, before *observe.Cluster, entry 
 	if entry.Stage == backend.StageWaiting {
 		entry.Was = node.Availability.String()
 	}
+	// An earlier command's figure would take a reboot by hand for this command's.
+	if entry.BootIDBeforeDrain = ""; node.Availability == placement.Active {
+		entry.BootIDBeforeDrain = m.bootID(ctx, node)
+	}
 	if err := m.advance(ctx, entry, backend.StageDraining); err != nil {
 		return err
 	}
@@ -205,37 +212,6 @@ func (m *maintenance) drain(ctx context.Context, before *observe.Cluster, entry 
 }
 
 const taskRunning = "running"
-
-// sshLostConnection is the status of an ssh whose host went down under it.
-const sshLostConnection = 255
-
-func (m *maintenance) execute(ctx context.Context, before *observe.Cluster, entry *backend.MaintainedNode, node *placement.Node) error {
-	// An agent that is a global service has gone with the drain.
-	if answer, err := m.ask(ctx, node, wire.Order{Host: true}); err == nil && answer.Host != nil {
-		entry.BootID = answer.Host.BootID
-	}
-	if err := m.advance(ctx, entry, backend.StageRunning); err != nil {
-		return err
-	}
-	m.noticef("running the command for %s", node.Name)
-	err := m.options.Exec(ctx, *node)
-	if err == nil || ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	if exit, isExit := errors.AsType[*exec.ExitError](err); isExit && exit.ExitCode() == sshLostConnection && entry.BootID != "" {
-		m.noticef("the command ended as ssh does when its host reboots; waiting to see whether %s has", node.Name)
-		if err := m.awaitReady(ctx, before, entry, m.options.Steady); err != nil || m.hasRebooted(ctx, node, entry) {
-			return err
-		}
-	}
-	// A reboot by hand must not pass for the command's success.
-	return errors.Join(fmt.Errorf("the command failed: %w", err), m.advance(ctx, entry, backend.StageDraining))
-}
-
-func (m *maintenance) hasRebooted(ctx context.Context, node *placement.Node, entry *backend.MaintainedNode) bool {
-	answer, err := m.ask(ctx, node, wire.Order{Host: true})
-	return err == nil && answer.Host != nil && answer.Host.BootID != entry.BootID
-}
 
 // awaitReady also waits for the other nodes that were up, since a manager's restart leaves them unknown for a while.
 func (m *maintenance) awaitReady(ctx context.Context, before *observe.Cluster, entry *backend.MaintainedNode, steady time.Duration) error {

@@ -69,7 +69,7 @@ func chooseNodes(cluster *observe.Cluster, options MaintainOptions) (run backend
 	var nodes []placement.Node
 	for _, name := range options.Nodes {
 		if cluster.Node(name) == nil {
-			return run, noSuchNode(name)
+			return run, noSuchNode(name, cluster.Snapshot.Nodes)
 		}
 	}
 	for _, node := range cluster.Snapshot.Nodes {
@@ -93,11 +93,14 @@ func chooseNodes(cluster *observe.Cluster, options MaintainOptions) (run backend
 		run.BegunAt = inventory.Maintenance.BegunAt
 	}
 	// A node that is out of service comes first, so that two never are.
+	isOut := func(node placement.Node) bool {
+		return isUnderWay(earlier[node.ID].Stage) && (resumes || node.Availability != placement.Active || node.Down)
+	}
 	rank := func(node placement.Node) int {
-		switch stage := earlier[node.ID].Stage; {
-		case resumes && stage == backend.StageDone:
+		switch {
+		case resumes && earlier[node.ID].Stage == backend.StageDone:
 			return -2
-		case isUnderWay(stage):
+		case isOut(node):
 			return -1
 		}
 		return lateness(inventory, node, options.Hostname)
@@ -107,7 +110,7 @@ func chooseNodes(cluster *observe.Cluster, options MaintainOptions) (run backend
 		entry := backend.MaintainedNode{ID: node.ID, Stage: backend.StageWaiting}
 		if before := earlier[node.ID]; resumes && before.ID != "" {
 			entry = before
-		} else if isUnderWay(before.Stage) {
+		} else if isOut(node) {
 			entry.Stage, entry.Was = backend.StageDraining, before.Was
 		}
 		run.Nodes = append(run.Nodes, entry)

@@ -7,6 +7,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/internal/badinput"
 	"github.com/swarmplace/swarmplace/internal/eventlog"
+	"github.com/swarmplace/swarmplace/internal/suggest"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -66,10 +67,14 @@ func (e *Executor) makeAvailable(ctx context.Context, name, node string, to plac
 				return changeAvailability(&known, to), nil
 			}
 		}
-		return nil, noSuchNode(node)
+		return nil, noSuchNode(node, inventory.Nodes)
 	})
 }
 
-func noSuchNode(name string) error {
-	return badinput.Errorf("there is no node named %s; `swarmplace nodes` lists them", name)
+func noSuchNode(name string, nodes []placement.Node) error {
+	var known []string
+	for _, node := range nodes {
+		known = append(known, node.Name)
+	}
+	return badinput.Errorf("%s", suggest.Unknown("node", name, known, "swarmplace nodes"))
 }

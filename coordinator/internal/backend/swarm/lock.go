@@ -137,7 +137,7 @@ func (s *State) isStillStopping(name string) bool {
 	if service == nil {
 		return false
 	}
-	hasTooMany := uint64(len(s.tasks[service.ID].Live())) > servicespec.Replicas(&service.Spec)
+	hasTooMany := service.Spec.Mode.Replicated != nil && uint64(len(s.tasks[service.ID].Live())) > servicespec.Replicas(&service.Spec)
 	return hasTooMany || slices.ContainsFunc(slices.Concat(s.tasks[service.ID], s.removed), func(task *api.Task) bool {
 		return task.ServiceID == service.ID && !isStaying(task) && !swarmrules.HasEnded(task) && s.isReady(task.NodeID)
 	})
