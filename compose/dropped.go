@@ -70,6 +70,11 @@ func (p *project) warnOfDroppedValues(at path, service types.ServiceConfig) {
 			p.warnAt(at.to("labels", key), "ignored on a container; move it to deploy.labels")
 		}
 	}
+	for _, key := range slices.Sorted(maps.Keys(service.Deploy.Labels)) {
+		if meant, ok := labels.Misspelled(key); ok {
+			p.warnAt(at.to("deploy", "labels", key), "it means nothing to swarmplace; did you mean "+meant+"?")
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(service.Networks)) {
 		if network := service.Networks[name]; network != nil && network.Ipv4Address+network.Ipv6Address != "" {
 			p.warnAt(at.to("networks", name), "the fixed address is ignored; Swarm gives each task its own")

@@ -147,3 +147,24 @@ func TestAutoscalingOnPlainEngines(t *testing.T) {
 		c.wantNoWrites(func() { c.deploy(stack) })
 	})
 }
+
+func TestANewServiceStartsWithinItsRange(t *testing.T) {
+	onSwarm(t, evenNodes[:3], func(c *cluster) {
+		c.run(deploy("s", app("web", "", 1, `labels: {swarmplace.scale.cpus: "1", swarmplace.replicas.min: "3"}`)))
+		wantEqual(c, "the replicas", len(c.healthy("s_web")), 3)
+	})
+}
+
+func TestLabelsThatDoNothingOrTooMuchAreWarnedOf(t *testing.T) {
+	onSwarm(t, evenNodes[:3], func(c *cluster) {
+		for labels, want := range map[string]string{
+			`swarmplace.scale.cpus: "1", swarmplace.replicas.min: "1"`: "s_web may grow to 1,000 replicas",
+			`swarmplace.priority: "-10"`:                               "s_web never yields",
+			`swarmplace.demand.memory: "64"`:                           "64 bytes",
+		} {
+			result, err := c.runAs(c.command(), deploy("s", app("web", "", 1, "labels: {"+labels+"}")))
+			c.must(err)
+			c.wantPhrases(strings.Join(result.Warnings, "\n"), want)
+		}
+	})
+}

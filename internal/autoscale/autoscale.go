@@ -94,8 +94,10 @@ func judge(s *placement.Service, isSilent map[string]bool) Verdict {
 		v.Reason = "it has a replica that waits for a node"
 	case s.Updating:
 		v.Reason = "it is being updated"
+	case len(measured) == 0 && slices.ContainsFunc(s.Running, func(r placement.Replica) bool { return r.Starting && !isSilent[r.Node] }):
+		v.Reason = "its replicas are still starting, and count once they have run for a minute"
 	case len(measured) == 0:
-		v.Reason = "none of its replicas has a fresh sample and has finished starting"
+		v.Reason = "none of its replicas has a fresh sample"
 	}
 	if v.Reason != "" {
 		return v

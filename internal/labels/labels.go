@@ -193,3 +193,13 @@ func FormatAmount(r placement.Resource, amount int64) string {
 		return units.ExactBytes(amount)
 	}
 }
+
+// Misspelled returns the label of ours that a key with a slip in its first word was meant to be.
+func Misspelled(key string) (meant string, ok bool) {
+	first, rest, _ := strings.Cut(key, ".")
+	if _, isNear := suggest.Nearest(first+".", []string{Prefix}); !isNear || IsOurs(key) {
+		return "", false
+	}
+	// Other tools have names like ours, so the rest must be one of our labels.
+	return Prefix + rest, slices.ContainsFunc(hints, func(h hint) bool { return rest == h.name || h.takesWord() && strings.HasPrefix(rest, h.name) })
+}

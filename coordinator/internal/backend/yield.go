@@ -16,6 +16,9 @@ import (
 func KeepYield(wanted, running *placement.Service) (warning string) {
 	// A version that is rolled back to may date from an earlier yield.
 	wanted.Replicas, wanted.Yielded = wanted.Replicas+wanted.Owed(), nil
+	if autoscale.IsLabelled(wanted) && autoscale.WhyNever(wanted) == "" && wanted.Replicas > 0 {
+		wanted.Replicas = autoscale.Clamp(wanted, wanted.Replicas)
+	}
 	if running == nil {
 		return ""
 	}

@@ -162,8 +162,8 @@ func (e *Executor) planDeploy(ctx context.Context, view backend.View, request ba
 		d.Warnings = append(undoneEdits(&c.Cluster, d.summary), d.Warnings...)
 	}
 	for _, wanted := range toPlace.Services {
-		if reason := autoscale.WhyNever(&wanted); reason != "" && request.Stack != nil {
-			d.Warnings = append(d.Warnings, wanted.Name+" is not scaled by load: "+reason)
+		if request.Stack != nil {
+			d.Warnings = append(d.Warnings, labelWarnings(&wanted)...)
 		}
 	}
 	if request.DryRun && c.Cluster.Inventory().Busy {
