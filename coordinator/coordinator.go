@@ -121,6 +121,8 @@ func connect(ctx context.Context, config Config, reach reachFunc) (_ *operate.Ex
 		docker.OnElection = sync.OnceFunc(func() { e.Notify(Event{Notice: "waiting for the Swarm to elect a leader"}) })
 	}
 	if _, err := docker.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true}); err != nil {
+		// Docker's client gives an engine that it reaches by ssh this made-up address.
+		host = strings.Replace(host, "http://docker.example.com", "the other end of ssh", 1)
 		return nil, fmt.Errorf("cannot reach the Docker engine at %s; %s: %w", host, engineapi.Remedy(host, err), err)
 	}
 	found, err := docker.Info(ctx, client.InfoOptions{})

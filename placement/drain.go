@@ -3,10 +3,12 @@ package placement
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
+	"maps"
 	"math"
 	"slices"
 
+	"github.com/swarmplace/swarmplace/internal/suggest"
 	"github.com/swarmplace/swarmplace/placement/internal/board"
 )
 
@@ -20,7 +22,7 @@ func Evacuate(ctx context.Context, snapshot Snapshot, node string, request MoveR
 	}
 	n, found := m.nodeIndex[node]
 	if !found {
-		return MovePlan{}, noSuchNode(node)
+		return MovePlan{}, m.noSuchNode(node)
 	}
 	m.blind = !slices.ContainsFunc(m.nodes, (*Node).measured)
 	m.closed = n
@@ -168,6 +170,6 @@ func Losses(ctx context.Context, snapshot Snapshot, options Options) ([]Loss, er
 	return losses, ctx.Err()
 }
 
-func noSuchNode(name string) error {
-	return fmt.Errorf("there is no node named %s; `swarmplace nodes` lists them", name)
+func (p *problem) noSuchNode(name string) error {
+	return errors.New(suggest.Unknown("node", name, slices.Sorted(maps.Keys(p.nodeIndex)), "swarmplace nodes"))
 }

@@ -41,9 +41,9 @@ func (m *mover) resolve(move Move) (o *occupant, to int, err error) {
 	case !hasService:
 		return nil, 0, fmt.Errorf("there is no service named %s; `swarmplace ps` lists what runs", move.Service)
 	case !hasFrom:
-		return nil, 0, noSuchNode(move.From)
+		return nil, 0, m.noSuchNode(move.From)
 	case !hasTo:
-		return nil, 0, noSuchNode(move.To)
+		return nil, 0, m.noSuchNode(move.To)
 	case from == to:
 		return nil, 0, fmt.Errorf("%s is both the source and the destination; name another node", move.To)
 	}

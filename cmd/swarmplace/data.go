@@ -78,7 +78,12 @@ func (a *app) dataPruneCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "prune",
 		Short: "List the old copies that moves have left; --apply removes them",
-		Args:  cobra.NoArgs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return errors.New("prune takes no name, and covers every service; to remove one copy alone, run `docker volume rm` on its node")
+			}
+			return nil
+		},
 	}
 	as.register(command)
 	command.Flags().BoolVar(&apply, "apply", false, "remove them")

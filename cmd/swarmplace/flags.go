@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/common/model"
 	"github.com/spf13/cobra"
 
 	"github.com/swarmplace/swarmplace/internal/badinput"
@@ -199,12 +200,16 @@ func registerSince(command *cobra.Command, since *time.Time) {
 			*since = time.Now().Add(-ago)
 			return nil
 		}
+		if days, err := model.ParseDuration(text); err == nil {
+			*since = time.Now().Add(-time.Duration(days))
+			return nil
+		}
 		for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", time.DateOnly} {
 			if at, err := time.ParseInLocation(layout, text, time.Local); err == nil {
 				*since = at
 				return nil
 			}
 		}
-		return errors.New("give a duration such as 10m, or a time such as 2026-01-02T15:04:05Z")
+		return errors.New("give a duration such as 10m or 2d, or a time such as 2026-01-02T15:04:05Z")
 	})
 }

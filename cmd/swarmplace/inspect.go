@@ -45,10 +45,7 @@ func (a *app) tasksCommand() *cobra.Command {
 }
 
 func unknown(kind, name string, known []string, lister string) error {
-	if nearest, ok := suggest.Nearest(name, known); ok {
-		return badinput.Errorf("there is no %s named %s; did you mean %s?", kind, name, nearest)
-	}
-	return badinput.Errorf("there is no %s named %s; `%s` lists them", kind, name, lister)
+	return badinput.Errorf("%s", suggest.Unknown(kind, name, known, lister))
 }
 
 func (a *app) explainCommand() *cobra.Command {
@@ -69,7 +66,7 @@ func (a *app) explainCommand() *cobra.Command {
 		}
 		i := slices.Index(names, args[0])
 		if i < 0 {
-			return unknown("service", args[0], names, "swarmplace snapshot")
+			return unknown("service", args[0], names, "swarmplace ps")
 		}
 		plan, err := placement.Place(command.Context(), cluster.Snapshot, placement.Request{Services: services[i : i+1], Explain: true}, options)
 		if err != nil {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -51,6 +53,11 @@ func (a *app) loadDeployable(s stackArguments, args []string) (*compose.Stack, e
 	stack, err := a.loadStack(s, args)
 	if err == nil {
 		_, err = stack.Wanted()
+	}
+	// Docker would refuse, and a forgotten name deploys a second copy.
+	showsName := func(typed string) bool { return strings.HasPrefix(filepath.Base(typed), stack.Name) }
+	if err == nil && !slices.ContainsFunc(slices.Concat(args, s.files), showsName) {
+		a.err.Line("The stack is %s. For another name, add it after the file.", stack.Name)
 	}
 	return stack, badinput.Mark(err)
 }

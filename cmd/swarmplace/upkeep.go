@@ -87,6 +87,9 @@ func (a *app) releaseCommand() *cobra.Command {
 	}
 	return a.changes(command, func(ctx context.Context, c *coordinator.Coordinator, args []string) error {
 		unheld, err := c.Release(ctx, strings.Join(args, ""))
+		if err == nil {
+			a.err.Line("Released %s. No task was restarted.", cmp.Or(strings.Join(args, ""), "the Swarm"))
+		}
 		if len(unheld) > 0 {
 			a.err.Line("Nothing keeps these services with their data now. Add each constraint to its stack file, and deploy that:")
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/swarmplace/swarmplace/internal/badinput"
 	"github.com/swarmplace/swarmplace/internal/eventlog"
 	"github.com/swarmplace/swarmplace/internal/servicespec"
+	"github.com/swarmplace/swarmplace/internal/suggest"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -189,8 +190,8 @@ func (r Request) Scaled(running func(name string) *swarm.ServiceSpec) (*compose.
 }
 
 // NoSuchService is the error for a name that nothing has.
-func NoSuchService(name string) error {
-	return badinput.Errorf("there is no service named %s; `swarmplace ps` lists what runs", name)
+func NoSuchService(name string, known ...string) error {
+	return badinput.Errorf("%s", suggest.Unknown("service", name, known, "swarmplace ps"))
 }
 
 // NoEarlierVersion is the error for a [Request.Rollback] with nothing to return to.
@@ -211,8 +212,8 @@ func OnlyWanted[V any](r Request, versions []V, name func(V) string) ([]V, error
 }
 
 // NoSuchStack is the error for a name that no service's stack has.
-func NoSuchStack(name string) error {
-	return badinput.Errorf("there is no stack named %s; `swarmplace ps` lists what runs", name)
+func NoSuchStack(name string, known ...string) error {
+	return badinput.Errorf("%s", suggest.Unknown("stack", name, known, "swarmplace ps"))
 }
 
 // Pause waits for d, or returns why ctx ended.

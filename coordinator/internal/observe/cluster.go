@@ -113,7 +113,7 @@ func (c *Cluster) StackOf(service string) string {
 func (c *Cluster) CheckStacks(stacks []string) error {
 	for _, stack := range stacks {
 		if len(c.Members(stack)) == 0 {
-			return backend.NoSuchStack(stack)
+			return backend.NoSuchStack(stack, c.Stacks...)
 		}
 	}
 	return nil

@@ -82,7 +82,7 @@ func (e *Executor) drainWithData(ctx context.Context, options MoveOptions) (Move
 	if options.announce(plan.MoveResult); !options.isDue(plan.Plan) {
 		return plan.MoveResult, nil
 	}
-	options.Planned, plan.WasMade = nil, make([]bool, len(plan.Plan.Steps))
+	options.Planned, plan.WasMade = e.noticeOtherMoves(slices.Clone(plan.Plan.Moves)), make([]bool, len(plan.Plan.Steps))
 	err = e.makeRoomForData(ctx, &cluster, &plan, options)
 	for i := 0; i < len(plan.Data) && err == nil; i++ {
 		one := options
@@ -104,6 +104,17 @@ func (e *Executor) drainWithData(ctx context.Context, options MoveOptions) (Move
 		plan.markMade(rest)
 	}
 	return plan.MoveResult, err
+}
+
+// noticeOtherMoves says where a part of a drain departs from the moves that were shown. Each part plans afresh, since a copy can take hours.
+func (e *Executor) noticeOtherMoves(shown []placement.Move) func(MoveResult) {
+	return func(part MoveResult) {
+		for _, move := range part.Plan.Moves {
+			if !slices.Contains(shown, move) {
+				e.noticef("the load has changed since the plan was shown, so %s now goes from %s to %s", move.Service, move.From, move.To)
+			}
+		}
+	}
 }
 
 // makeRoomForData makes all the moves that take no data along, if the data may need the room that some of them make.

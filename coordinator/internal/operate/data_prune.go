@@ -11,6 +11,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
 	"github.com/swarmplace/swarmplace/internal/wire"
+	"github.com/swarmplace/swarmplace/placement"
 )
 
 // PrunedCopy is an old copy of a volume, and what becomes of it.
@@ -60,6 +61,9 @@ func (e *Executor) judgeCopy(ctx context.Context, cluster *observe.Cluster, c ba
 	size, exists := there[c.Volume]
 	pruned.Bytes, pruned.Device = size.DiskBytes, size.Device
 	switch {
+	case err != nil && node.Availability == placement.Drain:
+		// An agent that is a global service has gone with the drain.
+		pruned.Stays = fmt.Sprintf("%v; to retire the node, remove it from the Swarm and prune again, which drops the record; to keep it, run `swarmplace activate %s` first", err, node.Name)
 	case err != nil:
 		pruned.Stays = err.Error()
 	case !exists || c.State == backend.CopyAsked:

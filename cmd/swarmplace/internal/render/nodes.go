@@ -70,7 +70,7 @@ func (o Output) Nodes(cluster coordinator.Cluster, statuses []placement.NodeStat
 	}
 	o.table(rows)
 	o.Line("")
-	o.Line("CLASS is the resource that a node has most of to spare, as a share of the cluster's.")
+	o.Line("CLASS is the resource that a node has the most to spare of, compared with the other nodes.")
 	o.Line("HEADROOM is how far the expected load of its fullest resource is under its ceiling.")
 	for _, note := range notes {
 		o.Line("%s", note)

@@ -296,7 +296,7 @@ func (b *Backend) Logs(ctx context.Context, name string, options backend.LogOpti
 	return b.watch(ctx, func(v view) (done bool, _ error) {
 		s, names := v.State.Services[name], v.HostNames()
 		if s == nil {
-			return true, backend.NoSuchService(name)
+			return true, backend.NoSuchService(name, slices.Sorted(maps.Keys(v.State.Services))...)
 		}
 		var lines []backend.LogLine
 		more := false

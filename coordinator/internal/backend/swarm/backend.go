@@ -97,7 +97,11 @@ func (b *Backend) Logs(ctx context.Context, name string, options backend.LogOpti
 	}
 	service := state.service(name)
 	if service == nil {
-		return backend.NoSuchService(name)
+		var known []string
+		for _, other := range state.services {
+			known = append(known, other.Spec.Name)
+		}
+		return backend.NoSuchService(name, known...)
 	}
 	request := client.ServiceLogsOptions(logstream.Options(options.Since, options.Tail))
 	request.Follow, request.Details = options.Follow, true
