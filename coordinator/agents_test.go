@@ -79,6 +79,8 @@ type hostScript struct {
 	hasNoAgent bool
 	// isTask says that its agent is a global service, and so takes no orders while the node is drained.
 	isTask bool
+	// isBusyUntil is how long something outside Swarm uses all of its CPU.
+	isBusyUntil time.Time
 }
 
 func (s *agentScript) host(name string) *hostScript {
@@ -240,7 +242,9 @@ func (s *agentScript) report(host memswarm.Host) wire.NodeLoad {
 	report := wire.NodeLoad{NodeID: host.ID, Name: host.Name, Inventory: own.Inventory, Kills: own.kills, Keys: own.keys}
 	report.Capacity = metrics.Usage{NanoCPUs: host.NanoCPUs, MemoryBytes: host.MemoryBytes, NetworkBitsPerSec: 1e9, DiskBytes: own.diskBytes}
 	report.Volumes = slices.AppendSeq(slices.Clone(own.Volumes), maps.Keys(own.rows))
-	report.Used.MemoryBytes = own.outsideBytes
+	if report.Used.MemoryBytes = own.outsideBytes; time.Now().Before(own.isBusyUntil) {
+		report.Used.NanoCPUs = host.NanoCPUs
+	}
 	for _, since := range []time.Time{own.silentSince, host.DiedAt} {
 		if !since.IsZero() {
 			report.Age = max(report.Age, time.Since(since))

@@ -281,3 +281,18 @@ func TestARestartForgetsANodeThatIsBackInService(t *testing.T) {
 		wantEqual(c, "the nodes", p.nodes, []string{"n2", "n3", "n1"})
 	})
 }
+
+func TestANodeIsRefilledOnceItIsOverItsStart(t *testing.T) {
+	withAgents(t, evenNodes[:3], func(c *cluster) {
+		c.agents.use("s_web", 2*gib)
+		c.run(deploy("s", app("web", "", 9, "labels: {swarmplace.demand.memory: 2G}", startFirst)))
+		p := c.patchingAll()
+		p.options.All, p.options.Nodes = false, []string{"n2"}
+		p.then = func(node string) error {
+			c.agents.on(node, func(h *hostScript) { h.isBusyUntil = time.Now().Add(40 * time.Second) })
+			return nil
+		}
+		c.run(p.do)
+		c.wantBalanced()
+	})
+}
