@@ -99,19 +99,29 @@ func (s *Site) arguments(g *Guest) []string {
 	plug := func(name Name) string { return filepath.Join(s.dir, string(name)+".link") }
 	// The mitigations guard nothing here, and are slow to emulate.
 	kernel := "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off systemd.hostname=" + string(g.Name) + " " + g.Kernel
-	return []string{
-		// QEMU takes the first accelerator that works.
-		"-accel", "kvm", "-accel", "tcg,thread=multi",
-		"-smp", strconv.Itoa(g.CPUs), "-m", strconv.Itoa(g.MemoryMiB),
-		"-nodefaults", "-display", "none", "-serial", "file:" + g.console, "-device", "virtio-rng-pci",
-		"-kernel", filepath.Join(s.image, "kernel"), "-initrd", filepath.Join(s.image, "initrd"), "-append", kernel,
-		"-drive", "if=virtio,format=raw,snapshot=on,file=" + filepath.Join(s.image, "disk"),
-		"-drive", "if=virtio,format=raw,readonly=on,file=" + s.sharedDisk(),
-		// With restrict, nothing leaves the guest but the answers on the forwarded port.
-		"-netdev", "user,id=ssh,restrict=on,hostfwd=tcp:" + g.address + "-:22", "-device", "virtio-net-pci,netdev=ssh,romfile=",
-		"-netdev", fmt.Sprintf("dgram,id=link,local.type=unix,local.path=%s,remote.type=unix,remote.path=%s", plug(g.Name), plug(peer)),
-		"-device", "virtio-net-pci,netdev=link,romfile=,mac=" + mac,
+	// QEMU takes the first accelerator that it can open.
+	var accelerators []string
+	if hasHardwareVirtualisation() {
+		accelerators = []string{"-accel", "kvm"}
 	}
+	return append(accelerators,
+		"-accel", "tcg,thread=multi",
+		"-smp", strconv.Itoa(g.CPUs), "-m", strconv.Itoa(g.MemoryMiB),
+		"-nodefaults", "-display", "none", "-serial", "file:"+g.console, "-device", "virtio-rng-pci",
+		"-kernel", filepath.Join(s.image, "kernel"), "-initrd", filepath.Join(s.image, "initrd"), "-append", kernel,
+		"-drive", "if=virtio,format=raw,snapshot=on,file="+filepath.Join(s.image, "disk"),
+		"-drive", "if=virtio,format=raw,readonly=on,file="+s.sharedDisk(),
+		// With restrict, nothing leaves the guest but the answers on the forwarded port.
+		"-netdev", "user,id=ssh,restrict=on,hostfwd=tcp:"+g.address+"-:22", "-device", "virtio-net-pci,netdev=ssh,romfile=",
+		"-netdev", fmt.Sprintf("dgram,id=link,local.type=unix,local.path=%s,remote.type=unix,remote.path=%s", plug(g.Name), plug(peer)),
+		"-device", "virtio-net-pci,netdev=link,romfile=,mac="+mac,
+	)
+}
+
+// hasHardwareVirtualisation tells real KVM from PVM, which opens as KVM does, and hangs on an ordinary guest.
+func hasHardwareVirtualisation() bool {
+	cpus, _ := os.ReadFile("/proc/cpuinfo") // without it, emulation still works
+	return bytes.Contains(cpus, []byte(" vmx")) || bytes.Contains(cpus, []byte(" svm"))
 }
 
 func freeAddress() (string, error) {
