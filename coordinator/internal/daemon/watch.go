@@ -24,6 +24,8 @@ type watcher struct {
 	restUntil, dueAt time.Time
 	lastErr          error
 	loggedHolds      []string
+	// hadEvents says that the log of events has been seen, and isReleased that it has gone since.
+	hadEvents, isReleased bool
 }
 
 func (d *Daemon) watch(ctx context.Context) {
@@ -49,14 +51,31 @@ func (w *watcher) look(ctx context.Context, e *operate.Executor, now time.Time) 
 	if isDue {
 		w.history.learnFromPeers(ctx, &cluster)
 	}
+	w.noticeRelease(&cluster)
 	if cluster.Inventory().Busy {
 		w.hasChanged.CompareAndSwap(false, hadChanged)
 		return nil
 	}
-	if err = e.CatchUp(ctx, &cluster); isDue {
+	if !w.isReleased {
+		err = e.CatchUp(ctx, &cluster)
+	}
+	if isDue {
 		err = errors.Join(err, w.checkHolds(ctx, e, &cluster), w.giveBack(ctx, e, &cluster))
 	}
 	return err
+}
+
+// noticeRelease keeps the agent from putting back the log of events that `release` has removed.
+// A damaged log is removed in order to start afresh, so it does not count as seen.
+func (w *watcher) noticeRelease(cluster *observe.Cluster) {
+	log, err := cluster.Inventory().Events()
+	switch {
+	case err != nil || log.Generation > 0:
+		w.hadEvents, w.isReleased = err == nil, false
+	case w.hadEvents && !w.isReleased:
+		w.isReleased = true
+		w.config.Logger.Info("the log of events has been removed; the next change made with swarmplace starts a new one")
+	}
 }
 
 // checkHolds logs each service that has lost its hold, and if asked restores those that are still at home.
