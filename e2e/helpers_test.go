@@ -214,8 +214,8 @@ func (c cluster) fingerprint() string {
 	}
 	lines := strings.Split(c.run(0, `for kind in service node secret config; do
 		ids=$(docker $kind ls -q)
-		[ -z "$ids" ] || docker $kind inspect -f "$kind {{.ID}} {{.Version.Index}}" $ids
-	done | grep -v "$(docker config inspect -f '{{.ID}}' swarmplace-events 2>/dev/null | grep . || echo none)"; docker network ls -qf scope=swarm`).Stdout, "\n")
+		[ -z "$ids" ] || docker $kind inspect -f "$kind {{.ID}} {{.Version.Index}} {{.Spec.Name}}" $ids
+	done | grep -v '^config .* swarmplace-events$'; docker network ls -qf scope=swarm`).Stdout, "\n")
 	slices.Sort(lines)
 	return strings.Join(lines, "\n")
 }

@@ -38,6 +38,7 @@ func TestAPlainEngine(t *testing.T) {
 		defer h.run("docker network rm a b")
 		h.exits(1, "docker network create d")
 		h.writeStack("late", "app: {image: V1}")
+		h.waitFor("! swarmplace plan late.yml") // until the agent has counted the new networks
 		h.exits(3, "swarmplace deploy late.yml --timeout 1m", "default-address-pools")
 		h.run("docker network rm c")
 		h.waitFor("swarmplace plan late.yml")
