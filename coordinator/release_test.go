@@ -68,18 +68,18 @@ func TestReleaseLeavesNoTraceAndRestartsNothing(t *testing.T) {
 
 func TestAnAgentLeavesAReleasedClusterAloneUntilItIsUsedAgain(t *testing.T) {
 	withAgents(t, evenNodes[:2], func(c *cluster) {
-		c.run(deploy("s", app("web", "", 1)))
+		c.run(deploy("s", app("api", "", 1)))
 		time.Sleep(time.Minute)
 		c.run(release("", new([]coordinator.Pin)))
-		c.hotfix("s_web")
+		c.hotfix("s_api")
 		configs, err := c.docker.ConfigList(c.t.Context(), client.ConfigListOptions{})
 		c.must(err)
 		wantEqual(c, "the configs that are left", len(configs.Items), 0)
 
-		c.run(scale("s_web", 2))
-		c.hotfix("s_web")
-		c.hotfix("s_web")
-		const edit = "other change: s_web updated (environment)"
-		wantEqual(c, "the events", linesOf(c.events()), []string{"command scale: s_web scaled from 1 to 2", edit, edit})
+		c.run(scale("s_api", 2))
+		c.hotfix("s_api")
+		c.hotfix("s_api")
+		const edit = "other change: s_api updated (environment)"
+		wantEqual(c, "the events", linesOf(c.events()), []string{"command scale: s_api scaled from 1 to 2", edit, edit})
 	})
 }
