@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -115,6 +116,7 @@ func TestLab(t *testing.T) {
 		output(t, l.Manager, "docker", "node", "update", "--availability=pause", "--label-add=zone=a", "small-2")
 		output(t, l.Node("small-2"), "docker", "run", "-d", lab.WorkloadV1)
 		must(t, l.Node("big").Stop(t.Context()))
+		configs := strings.Fields(output(t, l.Manager, "docker", "config", "ls", "-q"))
 
 		must(t, l.Reset(t.Context()))
 
@@ -123,8 +125,14 @@ func TestLab(t *testing.T) {
 		if result.ExitCode != 128+int(syscall.SIGKILL) {
 			t.Errorf("the held load was not killed: %v", result)
 		}
-		if left := output(t, l.Manager, "sh", "-ec", "docker service ls -q; docker secret ls -q; docker config ls -q; ls /work"); left != "" {
+		if left := output(t, l.Manager, "sh", "-ec", "docker service ls -q; docker secret ls -q; ls /work"); left != "" {
 			t.Errorf("left in the Swarm: %s", left)
+		}
+		// The new agent starts a log of events at once, so configs are told by their IDs.
+		for id := range strings.FieldsSeq(output(t, l.Manager, "docker", "config", "ls", "-q")) {
+			if slices.Contains(configs, id) {
+				t.Errorf("the config %s is left in the Swarm", id)
+			}
 		}
 		for _, n := range l.Nodes {
 			if left := output(t, n, "sh", "-ec", "docker ps -aq; docker volume ls -q; docker network ls -qf name=smoke"); left != "" {
