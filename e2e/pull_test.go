@@ -18,7 +18,11 @@ import (
 	"github.com/swarmplace/swarmplace/internal/testkit/lab"
 )
 
-const bulkyImage = "registry:5000/workload:bulky"
+const (
+	bulkyImage = "registry:5000/workload:bulky"
+	// shortestPull is a little under what its 133 MB take at 100 Mbit/s.
+	shortestPull = 10 * time.Second
+)
 
 // BenchmarkPullOverBusyLinks is the SA-PSO paper's experiment on real engines:
 // links of 100 Mbit/s, two of the three saturated, and a 133 MB image that no
@@ -48,6 +52,9 @@ func BenchmarkPullOverBusyLinks(b *testing.B) {
 			for i, tool := range tools {
 				c.waitForLinks(idle, workers)
 				elapsed := c.timeUntilRunning(strings.Fields(tool.command), 1)
+				if elapsed < shortestPull {
+					b.Fatalf("%s took %v, so its node had the image's layers already", tool.name, elapsed)
+				}
 				spent[i] += elapsed
 				b.Logf("%s idle: %s chose %v, %.1f s", idle.Name, tool.name, c.running("s_app"), elapsed.Seconds())
 				c.run(0, "swarmplace rm s")
@@ -79,11 +86,12 @@ func (c cluster) pushBulkyImage(size int64) {
 	c.run(0, fmt.Sprintf("docker commit bulky %s && docker rm bulky && docker push %[1]s && docker rmi %[1]s", bulkyImage))
 }
 
+// removeBulkyImage waits for the containers to go first, since one that is left keeps the layers.
 func (c cluster) removeBulkyImage(nodes []*lab.Node) {
 	c.tb.Helper()
 	for _, node := range nodes {
 		c.wait("the image to be removed", func(ctx context.Context) error {
-			_, err := node.Output(ctx, "sh", "-ec", "for id in $(docker images -q -f since="+lab.WorkloadV1+"); do docker rmi -f $id; done")
+			_, err := node.Output(ctx, "sh", "-ec", `test -z "$(docker ps -aq)"; for id in $(docker images -q -f since=`+lab.WorkloadV1+`); do docker rmi -f $id; done`)
 			return err
 		})
 	}
