@@ -33,6 +33,28 @@ func (c *cluster) patchingAll() *patching {
 	return p
 }
 
+func (c *cluster) patchingN2() *patching {
+	p := c.patchingAll()
+	p.options.All, p.options.Nodes = false, []string{"n2"}
+	return p
+}
+
+// dieInRebootOf runs a maintenance that is killed when its own host reboots.
+func (p *patching) dieInRebootOf(host string) {
+	p.t.Helper()
+	m := p.command()
+	p.then = func(node string) error {
+		if node == host {
+			m.kill()
+			p.agents.on(node, func(h *hostScript) { h.bootID = "second" })
+		}
+		return nil
+	}
+	if _, err := p.runAs(m, p.do); err == nil {
+		p.t.Fatal("it outlived its host")
+	}
+}
+
 func (p *patching) exec(_ context.Context, node placement.Node) error {
 	p.nodes = append(p.nodes, node.Name)
 	for _, host := range p.Hosts() {
@@ -109,18 +131,9 @@ func TestMaintenanceStopsAtAFailureAndGoesOnFromThere(t *testing.T) {
 func TestMaintenanceGoesOnAfterItsOwnHostsReboot(t *testing.T) {
 	withAgents(t, evenNodes[:3], func(c *cluster) {
 		c.deployBalancedWeb()
-		p, m := c.patchingAll(), c.command()
+		p := c.patchingAll()
 		p.options.Hostname = "n2"
-		p.then = func(node string) error {
-			if node == "n2" {
-				m.kill()
-				c.agents.on(node, func(h *hostScript) { h.bootID = "second" })
-			}
-			return nil
-		}
-		if _, err := c.runAs(m, p.do); err == nil {
-			c.t.Fatal("it outlived its host")
-		}
+		p.dieInRebootOf("n2")
 		c.run(p.do)
 		wantEqual(c, "the nodes", p.nodes, []string{"n3", "n1", "n2"})
 		c.wantBalanced()
@@ -208,8 +221,7 @@ func TestAClusterFileShowsMaintenance(t *testing.T) {
 func TestMaintenanceDoesNotWaitForAGlobalServiceToShrink(t *testing.T) {
 	withAgents(t, evenNodes[:3], func(c *cluster) {
 		c.run(deploy("s", `exporter: {image: "app:latest", deploy: {mode: global}}`))
-		p, began := c.patchingAll(), time.Now()
-		p.options.All, p.options.Nodes = false, []string{"n2"}
+		p, began := c.patchingN2(), time.Now()
 		p.then = func(string) error {
 			if waited := time.Since(began); waited > 15*time.Second {
 				c.t.Errorf("the command began after %s", waited)
@@ -230,8 +242,7 @@ func TestMaintenanceSeesTheRebootOfANodeWhoseAgentIsAGlobalService(t *testing.T)
 	for _, reboots := range []bool{true, false} {
 		withAgents(t, evenNodes[:3], func(c *cluster) {
 			c.agents.on("n2", func(h *hostScript) { h.isTask = true })
-			p := c.patchingAll()
-			p.options.All, p.options.Nodes = false, []string{"n2"}
+			p := c.patchingN2()
 			p.then = func(node string) error {
 				if reboots {
 					c.agents.on(node, func(h *hostScript) { h.bootID = "second" })
@@ -255,16 +266,8 @@ func TestMaintenanceSeesTheRebootOfANodeWhoseAgentIsAGlobalService(t *testing.T)
 func TestMaintenanceGoesOnAfterItsOwnHostsRebootWithAGlobalAgent(t *testing.T) {
 	withAgents(t, evenNodes[:3], func(c *cluster) {
 		c.agents.on("n2", func(h *hostScript) { h.isTask = true })
-		p, m := c.patchingAll(), c.command()
-		p.options.All, p.options.Nodes = false, []string{"n2"}
-		p.then = func(node string) error {
-			m.kill()
-			c.agents.on(node, func(h *hostScript) { h.bootID = "second" })
-			return nil
-		}
-		if _, err := c.runAs(m, p.do); err == nil {
-			c.t.Fatal("it outlived its host")
-		}
+		p := c.patchingN2()
+		p.dieInRebootOf("n2")
 		c.run(p.do)
 		wantEqual(c, "the nodes", p.nodes, []string{"n2"})
 	})
@@ -286,8 +289,7 @@ func TestANodeIsRefilledOnceItIsOverItsStart(t *testing.T) {
 	withAgents(t, evenNodes[:3], func(c *cluster) {
 		c.agents.use("s_web", 2*gib)
 		c.run(deploy("s", app("web", "", 9, "labels: {swarmplace.demand.memory: 2G}", startFirst)))
-		p := c.patchingAll()
-		p.options.All, p.options.Nodes = false, []string{"n2"}
+		p := c.patchingN2()
 		p.then = func(node string) error {
 			c.agents.on(node, func(h *hostScript) { h.isBusyUntil = time.Now().Add(40 * time.Second) })
 			return nil
