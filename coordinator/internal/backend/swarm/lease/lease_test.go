@@ -306,6 +306,7 @@ func TestADeadHolderIsTakenOverBesideALiveOne(t *testing.T) {
 			}
 		}
 		sweeper := &Contender{Store: &link{oneConfig: s}, Operation: "sweep"}
+		time.Sleep(time.Second / 2) // or its write could lose to a renewal in the same instant
 		for started := time.Now(); time.Since(started) <= Expiry; time.Sleep(time.Second) {
 			if taken, _, _ := sweeper.TryTakeOver(t.Context()); taken != nil {
 				defer taken.Abandon()
