@@ -109,6 +109,21 @@ func TestSurgeRoom(t *testing.T) {
 	}
 }
 
+func TestTheFirstNewTaskMustFitBesideAllTheOld(t *testing.T) {
+	service := small("a", 3)
+	service.Reserved.NanoCPUs = 2 * core
+	running := runningOn(service, "n0", "n0", "n0")
+	service.StartFirst, service.Change, service.Reserved.NanoCPUs = true, placement.Replaced, core
+	for cores, stalls := range map[float64]bool{6: true, 7: false} {
+		snapshot := placement.Snapshot{Services: []placement.Service{running}, Nodes: []placement.Node{machine("n0", cores, 8*gib)}}
+		if plan := place(t, snapshot, service); plan.Services[0].Stalls != stalls || plan.Fits() == stalls {
+			t.Errorf("on %g cores it stalls: %t, want %t", cores, plan.Services[0].Stalls, stalls)
+		} else if reason := plan.Services[0].Reason(); stalls && !strings.Contains(reason, "n0: ") {
+			t.Errorf("the reason names no node: %s", reason)
+		}
+	}
+}
+
 func TestRemovalFreesRoom(t *testing.T) {
 	snapshot := cluster(machine("n", 2, gib))
 	snapshot.Services = []placement.Service{runningOn(reserving("old", 1, 2), "n")}
