@@ -2,8 +2,11 @@ package placement
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/swarmplace/swarmplace/internal/suggest"
 )
 
 // MoveOne plans the move that an operator has chosen, whatever it does to the load, to the service's spread and to
@@ -33,13 +36,21 @@ func MoveOne(ctx context.Context, snapshot Snapshot, move Move, options Options)
 	return plan, ctx.Err()
 }
 
+func (p *problem) noSuchService(name string) error {
+	names := make([]string, len(p.entries))
+	for i := range p.entries {
+		names[i] = p.entries[i].service().Name
+	}
+	return errors.New(suggest.Unknown("service", name, names, "swarmplace ps"))
+}
+
 func (m *mover) resolve(move Move) (o *occupant, to int, err error) {
 	from, hasFrom := m.nodeIndex[move.From]
 	to, hasTo := m.nodeIndex[move.To]
 	i, hasService := m.find("", move.Service)
 	switch {
 	case !hasService:
-		return nil, 0, fmt.Errorf("there is no service named %s; `swarmplace ps` lists what runs", move.Service)
+		return nil, 0, m.noSuchService(move.Service)
 	case !hasFrom:
 		return nil, 0, m.noSuchNode(move.From)
 	case !hasTo:

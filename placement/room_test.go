@@ -195,13 +195,14 @@ func TestMoveOne(t *testing.T) {
 	snapshot := hosting(tenGiB("a", "b", "c"), holding("x", 2, "a"), with(holding("side", 1, "a"), "x"), holding("y", 6, "b"), holding("z", 5, "c"),
 		edited(holding("db", 1, "a"), func(s *placement.Service) { s.LocalData = true }))
 	for move, want := range map[placement.Move]string{
-		{Service: "x", From: "a", To: "b"}:  "x a>b request, side a>b request [b is expected at 90% memory",
-		{Service: "y", From: "b", To: "c"}:  "y cannot leave b: c: memory 1024 MiB short",
-		{Service: "db", From: "a", To: "c"}: "db cannot leave a: its data is there",
-		{Service: "y", From: "a", To: "c"}:  "y has no replica on a",
-		{Service: "y", From: "b", To: "b"}:  "both the source and the destination",
-		{Service: "y", From: "b", To: "d"}:  "no node named d",
-		{Service: "w", From: "b", To: "c"}:  "no service named w",
+		{Service: "x", From: "a", To: "b"}:    "x a>b request, side a>b request [b is expected at 90% memory",
+		{Service: "y", From: "b", To: "c"}:    "y cannot leave b: c: memory 1024 MiB short",
+		{Service: "db", From: "a", To: "c"}:   "db cannot leave a: its data is there",
+		{Service: "y", From: "a", To: "c"}:    "y has no replica on a",
+		{Service: "y", From: "b", To: "b"}:    "both the source and the destination",
+		{Service: "y", From: "b", To: "d"}:    "no node named d",
+		{Service: "w", From: "b", To: "c"}:    "no service named w",
+		{Service: "sied", From: "a", To: "c"}: "did you mean side?",
 	} {
 		plan, err := placement.MoveOne(t.Context(), snapshot, move, placement.Options{})
 		if got := fmt.Sprintln(movesOf(plan), plan.Warnings, plan.Stuck, err); !strings.Contains(got, want) || plan.Fits() == (len(plan.Stuck) > 0) {
