@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/swarmplace/swarmplace/cmd/swarmplace/internal/render"
+	"github.com/swarmplace/swarmplace/coordinator"
 	"github.com/swarmplace/swarmplace/internal/testkit/simswarm"
 )
 
@@ -19,6 +21,20 @@ func TestNamesAndLabelsCannotCommandATerminal(t *testing.T) {
 		run(t.Context(), append(args, "--host", engines.Host, "--socket", filepath.Join(t.TempDir(), "none"), "--config", "/dev/null"), nil, &output, &output)
 		if shown := output.String(); !strings.Contains(shown, "[2J") || strings.ContainsAny(shown, "\x1b\a\u202e") {
 			t.Errorf("%q showed %q", args, shown)
+		}
+	}
+}
+
+func TestNothingIsShownAsNothing(t *testing.T) {
+	var text strings.Builder
+	out := render.NewOutput(&text)
+	out.Decisions(nil)
+	out.DataMoves([]coordinator.DataMove{{Volumes: []coordinator.MovedVolume{
+		{Name: "unused", Bytes: 4096, Entries: 1}, {Name: "one", Bytes: 8192, Entries: 2},
+	}}})
+	for _, want := range []string{"No moves have been logged.\n", "- unused, empty\n", "- one, 8 KiB in 1 file\n"} {
+		if !strings.Contains(text.String(), want) {
+			t.Errorf("%q is not in:\n%s", want, text.String())
 		}
 	}
 }

@@ -24,11 +24,17 @@ func (o Output) DataMoves(moves []coordinator.DataMove) {
 	}
 }
 
+// filesIn leaves out the volume's own folder.
+func filesIn(volume coordinator.MovedVolume) int64 { return max(0, volume.Entries-1) }
+
 func volumeNote(volume coordinator.MovedVolume) string {
 	note := volume.Name
-	if volume.Entries > 0 {
+	switch {
+	case filesIn(volume) > 0:
 		atLeast := map[bool]string{true: "over "}[volume.IsLarger]
-		note += fmt.Sprintf(", %s%s in %s", atLeast, units.FormatBytes(volume.Bytes), counted(int(volume.Entries), "file"))
+		note += fmt.Sprintf(", %s%s in %s", atLeast, units.FormatBytes(volume.Bytes), counted(int(filesIn(volume)), "file"))
+	case volume.Entries > 0 && !volume.IsLarger:
+		note += ", empty"
 	}
 	switch {
 	case volume.Replaces:
@@ -62,6 +68,7 @@ func dataMovesOf(moves []coordinator.DataMove) (list []dataMoveJSON) {
 	for _, move := range moves {
 		entry := dataMoveJSON{move.Services, move.From, move.To, nil, move.ExpectedStop.Seconds(), rounded(move.Stop.Seconds()), move.Made}
 		for _, volume := range move.Volumes {
+			volume.Entries = filesIn(volume)
 			entry.Volumes = append(entry.Volumes, volumeJSON(volume))
 		}
 		list = append(list, entry)

@@ -136,6 +136,10 @@ func (o Output) MovesJSON(result coordinator.MoveResult, failure error) error {
 
 // Decisions writes the log of moves.
 func (o Output) Decisions(log []coordinator.Decision) {
+	if len(log) == 0 {
+		o.Line("No moves have been logged.")
+		return
+	}
 	rows := [][]cell{plain("TIME", "BY", "OUTCOME", "SERVICE", "FROM", "TO", "WHY")}
 	for _, d := range log {
 		by, why := "command", fmt.Sprintf("%s; %s", d.Cause, d.Reason)
