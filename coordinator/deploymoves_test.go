@@ -1,10 +1,12 @@
 package coordinator_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/swarmplace/swarmplace/coordinator"
+	"github.com/swarmplace/swarmplace/internal/testkit/memswarm"
 )
 
 func TestADetachedDeployMakesTheMovesOfItsPlan(t *testing.T) {
@@ -73,5 +75,22 @@ func TestARepairGoesToAPlannedNodeThatSwarmCanReach(t *testing.T) {
 		c.wantNotice("on small, which is over its ceiling, so it moves to mid")
 		wantEqual(c, "the log", c.decisions(), []string{"moved s_app small>mid deploy"})
 		c.must(c.atRest())
+	})
+}
+
+func TestAReplanWarnsOfAGapAndIsDoneOnlyAfterItsMove(t *testing.T) {
+	nodes := []memswarm.Node{node("n1", 8, "a"), node("n2", 64, "a")}
+	onSwarm(t, nodes, func(c *cluster) {
+		c.deployOn(nodes, deploy("s", app("app", "", 1, large)), "n1")
+		m := c.command()
+		m.onProgress = func(event coordinator.Event) {
+			if event.Phase == coordinator.PhaseDone && c.running("s_app")["n2"] == 0 {
+				c.t.Error("it is said to be done before it has moved")
+			}
+		}
+		result, err := c.runAs(m, deployWith(replanning, "s", app("app", "", 1, large)))
+		c.must(err)
+		c.wantRunning("s_app", counts{"n2": 1})
+		c.wantPhrases(strings.Join(result.Warnings, "\n"), "s_app is down while it moves")
 	})
 }

@@ -85,6 +85,8 @@ type command struct {
 	// afterUnlock, if set, is called each time that the lock has been given back.
 	afterUnlock  func()
 	requiresLive bool
+	// onProgress, if set, sees each event that is no notice.
+	onProgress func(coordinator.Event)
 }
 
 func (c *cluster) command() *command {
@@ -111,6 +113,8 @@ func (c *cluster) connect(m *command) (*coordinator.Coordinator, error) {
 		Notify: func(event coordinator.Event) {
 			if event.Notice != "" {
 				c.note(event.Notice)
+			} else if m.onProgress != nil {
+				m.onProgress(event)
 			}
 		},
 	}

@@ -157,7 +157,7 @@ func (e *Executor) planDeploy(ctx context.Context, view backend.View, request ba
 		return p, err
 	}
 	d.review()
-	d.Warnings = slices.Concat(d.summary.Warnings, c.Diff.Warnings, c.clusterWarnings())
+	d.Warnings = slices.Concat(d.summary.Warnings, c.Diff.Warnings, c.clusterWarnings(), d.gapWarnings())
 	if request.Rollback != "" {
 		d.Warnings = append(undoneEdits(&c.Cluster, d.summary), d.Warnings...)
 	}
@@ -188,6 +188,18 @@ func (c *Comparison) clusterWarnings() []string {
 	for _, lost := range c.Cluster.LostHolds() {
 		if slices.ContainsFunc(c.Diff.Changes, func(change diff.Change) bool { return change.Model.Name == lost.Service }) {
 			warnings = slices.DeleteFunc(warnings, func(warning string) bool { return warning == lost.String() })
+		}
+	}
+	return warnings
+}
+
+// gapWarnings names the services that go down only because the plan moves their one replica.
+func (d *plannedDeploy) gapWarnings() (warnings []string) {
+	for _, change := range d.summary.Diff.Changes {
+		wanted := &change.Model
+		isOnlyMoved := diff.PlanOf(d.Plan, wanted.Name).Action == placement.Relocate || d.movesLater(wanted.Name)
+		if isOnlyMoved && wanted.Replicas == 1 && !wanted.StartFirst {
+			warnings = append(warnings, wanted.Name+downWhileMoving)
 		}
 	}
 	return warnings

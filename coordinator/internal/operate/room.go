@@ -63,11 +63,13 @@ func withRoom(plan placement.Plan, room *placement.MovePlan) placement.Plan {
 	return plan
 }
 
+const downWhileMoving = " is down while it moves, until its new task runs"
+
 // noticedIn warns of the moves that clients will notice.
 func noticedIn(room *placement.MovePlan) (warnings backend.Warnings) {
 	for _, step := range room.Steps {
 		if step.Gap {
-			warnings.Warn(step.Service + " is down while it moves, until its new task runs")
+			warnings.Warn(step.Service + downWhileMoving)
 		}
 		if step.NewAddress {
 			warnings.Warn("the host port of " + step.Service + " gets a new address")

@@ -47,13 +47,22 @@ func (d *Deployment) Await(ctx context.Context, services []string) ([]backend.Ou
 				}
 			}
 			m.observe(v.services[m.id()], v.tasks[m.id()], othersStarting)
-			d.backend.notify(m.event)
+			d.backend.notify(m.shown())
 			finished = finished && m.isFinal()
 		}
 		if finished {
 			return d.outcomes(monitors, v), failures(monitors, nil)
 		}
 	}
+}
+
+// shown is the event for the operator, to whom a service is not done until its moves have been made.
+func (m *monitor) shown() backend.Event {
+	event := m.event
+	if event.Phase == backend.Done && len(m.laterMoves) > 0 && !m.deployment.hasAwaited {
+		event.Phase, event.Detail = backend.Placing, "its moves follow"
+	}
+	return event
 }
 
 func failures(monitors []*monitor, cause error) error {
