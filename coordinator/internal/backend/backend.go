@@ -53,6 +53,8 @@ type Sweeper interface {
 type View interface {
 	// Inventory returns a copy that is the caller's to change.
 	Inventory() Inventory
+	// Afterwards returns the cluster as the changes under way will leave it, and the services that hold more room until then.
+	Afterwards() (later View, holders []string)
 	// Resolve works out the services that a request wants, with their images pinned.
 	// It fails on whatever can be seen to stop the deploy halfway, and writes nothing.
 	Resolve(context.Context, Request) (Target, diff.Stack, error)

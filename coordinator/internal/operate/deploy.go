@@ -233,7 +233,9 @@ func (d *plannedDeploy) pulls(cluster *observe.Cluster) (pulls []pull) {
 func (e *Executor) Deploy(ctx context.Context, name string, request backend.Request, options Options) (Result, error) {
 	request = e.withOptions(request, options)
 	op := operation[plannedDeploy]{name: name, plan: func(ctx context.Context, view backend.View) (planned[plannedDeploy], error) {
-		return e.planDeploy(ctx, view, request, options)
+		p, err := e.planDeploy(ctx, view, request, options)
+		p.lacksRoom = !request.DryRun && (!p.result.Plan.Fits() || p.result.room != nil)
+		return p, err
 	}}
 	if options.Planned != nil && !request.DryRun {
 		op.announce = func(d plannedDeploy) { options.Planned(d.whole()) }

@@ -10,6 +10,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/moby/moby/client"
@@ -66,7 +68,7 @@ func (e *Executor) noticef(format string, args ...any) {
 type operation[R any] struct {
 	// name is what other commands say that they are waiting for.
 	name string
-	// plan is called on a first view and, if there is anything to do, again under the lock.
+	// plan is called on a first view and, if there is anything to do, again under the lock. It may be called on further views.
 	plan func(context.Context, backend.View) (planned[R], error)
 	// announce, if set, sees the final plan before anything is changed.
 	announce func(R)
@@ -82,6 +84,8 @@ type planned[R any] struct {
 	steps []step
 	// isProvisional says that another operation is under way, so even a plan with no steps must wait its turn.
 	isProvisional bool
+	// lacksRoom makes the operation wait, if others hold the room only until they end.
+	lacksRoom bool
 }
 
 // step is one write, or one series of them, made under the lock.
@@ -110,24 +114,59 @@ func run[R any](ctx context.Context, e *Executor, op operation[R]) (result R, er
 			op.announce(result)
 		}
 	}
-	if len(first.steps) == 0 && !first.isProvisional {
+	if len(first.steps) == 0 && !first.isProvisional && len(op.awaited(ctx, view, first)) == 0 {
 		announce(first)
 		return result, nil
 	}
-	err = e.locked(ctx, op.name, first.scope, func(lock backend.Lock) error {
-		final, err := op.plan(ctx, lock)
-		if err != nil {
-			return err
-		}
-		announce(final)
-		for _, step := range final.steps {
-			if err := step.run(ctx, e, lock); err != nil {
+	for scope, said := first.scope, ""; ; {
+		var awaited []string
+		err = e.locked(ctx, op.name, scope, func(lock backend.Lock) error {
+			final, err := op.plan(ctx, lock)
+			if err != nil {
 				return err
 			}
+			if awaited = op.awaited(ctx, lock, final); len(awaited) > 0 {
+				return nil
+			}
+			announce(final)
+			for _, step := range final.steps {
+				if err := step.run(ctx, e, lock); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil || len(awaited) == 0 {
+			return result, err
 		}
+		if names := strings.Join(awaited, ", "); names != said {
+			said = names
+			e.noticef("room is short until the changes to %s have ended, so this waits for them", names)
+		}
+		// The lock waits for what others have claimed, but not for an update that Swarm is finishing alone.
+		if err := backend.Pause(ctx, awaitGap); err != nil {
+			return result, fmt.Errorf("waiting for the changes to %s: %w", said, err)
+		}
+		scope.Services = slices.Concat(first.scope.Services, awaited)
+	}
+}
+
+// awaitGap paces the plans of an operation that waits for room.
+const awaitGap = time.Second
+
+// awaited names the services whose changes must end before the plan is made again.
+func (op operation[R]) awaited(ctx context.Context, view backend.View, p planned[R]) []string {
+	if !p.lacksRoom {
 		return nil
-	})
-	return result, err
+	}
+	later, holders := view.Afterwards()
+	if len(holders) == 0 {
+		return nil
+	}
+	if then, err := op.plan(ctx, later); err != nil || then.lacksRoom {
+		return nil
+	}
+	return holders
 }
 
 // locked runs act with scope to itself, on a view that was read in its turn.

@@ -156,21 +156,22 @@ func (e *Executor) RebalanceOrDrain(ctx context.Context, options MoveOptions) (M
 
 // movePass plans moves and makes them. A drain that has none to make sets its node to drain.
 func (e *Executor) movePass(ctx context.Context, options MoveOptions, pass int) (MoveResult, error) {
-	var moves *moveReplicas
-	op := operation[MoveResult]{name: options.name()}
-	op.plan = func(ctx context.Context, view backend.View) (p planned[MoveResult], err error) {
+	op := operation[plannedMoves]{name: options.name()}
+	op.plan = func(ctx context.Context, view backend.View) (p planned[plannedMoves], err error) {
 		cluster, err := e.ForMoves(ctx, view)
 		if err == nil {
-			p.result, err = PlanMoves(ctx, &cluster, options, e.Now)
+			p.result.MoveResult, err = PlanMoves(ctx, &cluster, options, e.Now)
 		}
+		p.lacksRoom = options.Apply && lacksRoom(p.result.Plan)
 		p.scope, p.isProvisional = backend.Scope{Node: options.Drain}, options.Apply && cluster.Inventory().Busy
 		if options.One.Service != "" {
 			p.scope.Services = []string{options.One.Service}
 		}
-		moves = &moveReplicas{
+		moves := &moveReplicas{
 			cluster: &cluster, moves: decisionsFor(p.result.Plan.Steps), drained: options.Drain,
 			settle: options.Settle, parallel: cmp.Or(options.Parallel, DefaultParallel),
 		}
+		p.result.moves = moves
 		switch {
 		case err != nil || !options.isDue(p.result.Plan):
 		case len(moves.moves) == 0:
@@ -183,14 +184,26 @@ func (e *Executor) movePass(ctx context.Context, options MoveOptions, pass int) 
 		return p, err
 	}
 	if pass == 0 {
-		op.announce = options.Planned
+		op.announce = func(p plannedMoves) { options.announce(p.MoveResult) }
 	}
 	result, err := run(ctx, e, op)
-	if result.WasMade = make([]bool, len(result.Plan.Steps)); moves != nil {
-		copy(result.WasMade, moves.wasMade)
+	if result.WasMade = make([]bool, len(result.Plan.Steps)); result.moves != nil {
+		copy(result.WasMade, result.moves.wasMade)
 	}
 	result.countMade()
-	return result, err
+	return result.MoveResult, err
+}
+
+// plannedMoves is a plan with the step that makes its moves.
+type plannedMoves struct {
+	MoveResult
+	moves *moveReplicas
+}
+
+// lacksRoom reports whether a replica finds no node, or one only because others give way.
+func lacksRoom(plan placement.MovePlan) bool {
+	makesRoom := slices.ContainsFunc(plan.Steps, func(step placement.Step) bool { return step.Cause == placement.CauseRoom })
+	return !plan.Fits() || makesRoom || len(plan.Yields) > 0
 }
 
 func (r *MoveResult) countMade() {

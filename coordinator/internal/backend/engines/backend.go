@@ -167,6 +167,9 @@ func (b *Backend) Lock(ctx context.Context, _ string, _ backend.Scope) (backend.
 	return &lock{v, held}, nil
 }
 
+// Afterwards names no service. Operations take turns here, and a replica that is being replaced counts once.
+func (v view) Afterwards() (backend.View, []string) { return v, nil }
+
 func (*lock) Holder() string                 { return "" }
 func (l *lock) Unlock(context.Context) error { return l.held.Close() }
 

@@ -64,6 +64,9 @@ func (*Backend) Sweeper(string) backend.Sweeper { return nil }
 // Close implements [backend.Backend].
 func (*Backend) Close() {}
 
+// Afterwards implements [backend.View]. Nothing is under way in a file.
+func (b *Backend) Afterwards() (backend.View, []string) { return b, nil }
+
 // Inventory implements [backend.View].
 func (b *Backend) Inventory() backend.Inventory {
 	inventory := backend.Inventory{Snapshot: b.snapshot, File: b.path, Held: map[string]bool{}}

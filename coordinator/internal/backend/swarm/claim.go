@@ -1,7 +1,6 @@
 package swarm
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -31,11 +30,16 @@ type claimedService struct {
 	Spec api.ServiceSpec `json:"spec"`
 	// Nodes holds the planned replicas by node name, and a zero for each node that is being left.
 	Nodes map[string]int `json:"nodes,omitempty"`
+	// Spare names the nodes on which a start-first update needs room for one more.
+	Spare []string `json:"spare,omitempty"`
+	// OldNanoCPUs and OldMemoryBytes are what each task that such an update replaces has reserved.
+	OldNanoCPUs    int64 `json:"old_nano_cpus,omitempty"`
+	OldMemoryBytes int64 `json:"old_memory_bytes,omitempty"`
 }
 
-// add claims a service, and room for target.
-func (c *claim) add(state *State, spec *api.ServiceSpec, target steering.Counts) {
-	claimed := claimedService{Nodes: map[string]int{}, Spec: api.ServiceSpec{
+// add claims a service, and room for target and for one more replica on each spare node.
+func (c *claim) add(state *State, spec *api.ServiceSpec, target steering.Counts, spare ...string) {
+	claimed := claimedService{Nodes: map[string]int{}, Spare: spare, Spec: api.ServiceSpec{
 		Annotations: api.Annotations{Name: spec.Name, Labels: maps.Clone(spec.Labels)}, Mode: spec.Mode, EndpointSpec: spec.EndpointSpec,
 		TaskTemplate: api.TaskSpec{
 			ContainerSpec: &api.ContainerSpec{Image: servicespec.Image(&spec.TaskTemplate)},
@@ -48,6 +52,10 @@ func (c *claim) add(state *State, spec *api.ServiceSpec, target steering.Counts)
 	if current := state.service(spec.Name); current != nil {
 		for node := range state.tasks[current.ID].Live().PerNode() {
 			claimed.Nodes[state.nodeNames[node]] = 0
+		}
+		if len(spare) > 0 {
+			old, _ := servicespec.Model(current.Spec, nil) // its labels are not needed
+			claimed.OldNanoCPUs, claimed.OldMemoryBytes = old.Reserved.NanoCPUs, old.Reserved.MemoryBytes
 		}
 	}
 	for node, count := range target {
@@ -149,42 +157,4 @@ func (l *Lock) ClaimMoves(ctx context.Context, moves []placement.Move, drained s
 	}
 	l.moves = slices.Clone(moves)
 	return l.publishClaim(ctx, held)
-}
-
-// Inventory implements [backend.View]. It counts the room that other operations have claimed as taken.
-func (l *Lock) Inventory() backend.Inventory {
-	inventory := l.State.Inventory()
-	for _, other := range l.others {
-		for i := range inventory.Nodes {
-			if node := &inventory.Nodes[i]; node.Name == other.Node && node.Availability == placement.Active {
-				node.Availability = placement.Pause
-			}
-		}
-		for _, name := range slices.Sorted(maps.Keys(other.Services)) {
-			l.addClaimed(&inventory, other.Services[name])
-		}
-	}
-	slices.SortStableFunc(inventory.Services, func(a, b placement.Service) int { return cmp.Compare(a.Name, b.Name) })
-	slices.SortStableFunc(inventory.Tasks, func(a, b backend.Task) int { return cmp.Compare(a.Service, b.Service) })
-	return inventory
-}
-
-func (l *Lock) addClaimed(inventory *backend.Inventory, claimed claimedService) {
-	wanted, _ := servicespec.Model(asWritten(claimed.Spec), nil) // its own deploy reports a bad label
-	have := steering.Counts{}
-	i := slices.IndexFunc(inventory.Services, func(s placement.Service) bool { return s.Name == wanted.Name })
-	if i < 0 {
-		i, inventory.Services = len(inventory.Services), append(inventory.Services, wanted)
-	} else {
-		have = l.tasks[l.service(wanted.Name).ID].Live().PerNode()
-	}
-	model := &inventory.Services[i]
-	model.Reserved, model.Demand, model.HostPorts, model.Updating = wanted.Reserved, wanted.Demand, wanted.HostPorts, true
-	model.Pending = false
-	for _, node := range slices.Sorted(maps.Keys(claimed.Nodes)) {
-		if id := l.nodeIDs[node]; id != "" {
-			planned := backend.Task{Service: wanted.Name, Stack: wanted.Stack, Node: node, Image: wanted.Image, State: string(api.TaskStateNew)}
-			inventory.Tasks = append(inventory.Tasks, slices.Repeat([]backend.Task{planned}, max(0, claimed.Nodes[node]-have[id]))...)
-		}
-	}
 }

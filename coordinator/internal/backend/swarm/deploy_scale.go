@@ -120,7 +120,7 @@ const stopPatience = swarmrules.DefaultStopGrace + 2*time.Second
 func (d *Deployment) awaitRoom(ctx context.Context, c *applied, earlier []*applied) error {
 	takesRoom := func(spec *api.ServiceSpec) bool {
 		model, _ := servicespec.Model(*spec, nil) // its labels are not needed
-		return model.Reserved.NanoCPUs+model.Reserved.MemoryBytes > 0 || len(model.Reserved.Generic)+len(model.HostPorts) > 0
+		return setsRoomAside(&model)
 	}
 	leaving := slices.Clone(d.pruned)
 	for _, other := range earlier {

@@ -15,8 +15,8 @@ const (
 	relabelGap = time.Second
 	// stallLimit is how long a rollout is followed while a task finds no node. It outlasts the 10 s that another gets to stop.
 	stallLimit = 12 * time.Second
-	// startLimit is how long it is followed while a task starts. One that never does must not keep its own rollback waiting.
-	startLimit = 2 * time.Minute
+	// StartLimit is how long it is followed while a task starts. One that never does must not keep its own rollback waiting.
+	StartLimit = 2 * time.Minute
 )
 
 // Rollout steers a rolling update, or a job. It has one write to the service, so that
@@ -135,8 +135,8 @@ func (r *Rollout) isOver(s Service) bool {
 	if s.Halted || s.Now.Sub(r.stalledFrom) > stallLimit || isClosed && s.has(Unschedulable) && r.following {
 		return true
 	}
-	if s.has(Starting) && s.Now.Sub(r.progressedAt) > startLimit {
-		r.Drift = cmp.Or(r.Drift, "the update was left to Swarm, since a task took over "+startLimit.String()+" to start")
+	if s.has(Starting) && s.Now.Sub(r.progressedAt) > StartLimit {
+		r.Drift = cmp.Or(r.Drift, "the update was left to Swarm, since a task took over "+StartLimit.String()+" to start")
 		return true
 	}
 	return r.Placed.Total() >= r.Target.Total() || !s.has(Waiting) && !s.has(Unschedulable) && !slices.ContainsFunc(s.slots(), r.awaitsUpdate(s))
