@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/swarmplace/swarmplace/internal/testkit/memswarm"
 )
 
 // wantWithin checks how long do takes, on virtual time.
@@ -86,6 +88,14 @@ func TestAJobsTasksTakeTurnsBesideTheStacksServices(t *testing.T) {
 		}
 		wantEqual(c, "the tasks that completed", len(completed), 12)
 		c.wantNoFit(deploy("t", app("job", "", 3, "mode: replicated-job", "resources: {reservations: {memory: 40G}}")))
+	})
+}
+
+// A job is steered only to its set of nodes, so Swarm would put as many of its tasks on each.
+func TestAJobLeavesTheStacksServicesTheirRoom(t *testing.T) {
+	onSwarm(t, []memswarm.Node{node("n1", 7, "a"), node("n2", 16, "a")}, func(c *cluster) {
+		job := app("job", "EXIT_AFTER=1m", 4, "mode: replicated-job", reserves(1))
+		c.run(deploy("s", job, app("web", "", 1, reserves(6), constrained("node.hostname == n1"))))
 	})
 }
 

@@ -133,8 +133,11 @@ func (d *Deployment) makeChanges(ctx context.Context, due []*applied) error {
 	for i, c := range due {
 		d.backend.notify(backend.Event{Service: c.spec.Name, Phase: backend.Placing, Wanted: c.afterWrite.Total()})
 		var err error
+		if c.method == asJob || c.method == inTurns {
+			d.awaitNodes(ctx, due[:i])
+		}
 		switch c.method {
-		case byRolling:
+		case byRolling, asJob:
 			var follow func() error
 			if follow, err = d.startRollout(ctx, c, points); err == nil {
 				following.Go(func() { failures[i] = about(c, follow()) })

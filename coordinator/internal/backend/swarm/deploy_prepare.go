@@ -49,11 +49,16 @@ const (
 	byShrinking
 	byRolling
 	byGrowing
+	// asJob is for a job that sets room aside. It is steered only roughly, so it could take the room of any change made after it.
+	asJob
 	// inTurns is for a job with tasks that wait for room. They would take that of any change made after it.
 	inTurns
 	// A global service needs no steering. It goes last, since no node can be labelled during its update.
 	asGlobal
 )
+
+// rolls reports whether the change is one write, whose tasks are steered through node labels.
+func (m method) rolls() bool { return m == byRolling || m == asJob }
 
 // Prepare implements [backend.Target].
 func (t *target) Prepare(ctx context.Context, planned diff.Diff, plan placement.Plan) (backend.Deployment, backend.Summary, error) {
@@ -140,12 +145,12 @@ func (d *Deployment) riskOfHang(c *change) string {
 		return ""
 	}
 	atOnce := max(0, c.afterWrite.Total()-len(c.tasks.Live()))
-	if config := c.spec.UpdateConfig; c.method == byRolling && config != nil && config.Parallelism != 1 {
+	if config := c.spec.UpdateConfig; c.method.rolls() && config != nil && config.Parallelism != 1 {
 		atOnce = c.afterWrite.Total()
-	} else if c.method == byRolling {
+	} else if c.method.rolls() {
 		atOnce++
 	}
-	if atOnce < 2 || c.method != byRolling && !d.hasLogin(c) {
+	if atOnce < 2 || !c.method.rolls() && !d.hasLogin(c) {
 		return ""
 	}
 	return c.spec.Name + " has several spread preferences and gets several tasks at once, which can hang Swarm's scheduler before Engine 28.3, " +
@@ -196,6 +201,8 @@ func (c *change) chooseMethod() method {
 		return asGlobal
 	case servicespec.IsJob(&c.spec) && c.planned.Unplaced > 0:
 		return inTurns
+	case servicespec.IsJob(&c.spec) && setsRoomAside(&c.model) && !c.tasks.Any(swarmrules.IsLive):
+		return asJob
 	case servicespec.IsJob(&c.spec) || c.replacesAll() || len(c.doomed) > 0:
 		return byRolling
 	case c.current == nil || servicespec.Replicas(&c.spec) > servicespec.Replicas(&c.current.Spec):

@@ -2,6 +2,7 @@ package swarm
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -146,4 +147,29 @@ func (d *Deployment) awaitRoom(ctx context.Context, c *applied, earlier []*appli
 		}
 	}
 	return nil
+}
+
+// assignPatience is many times what the scheduler takes over a task.
+const assignPatience = 2 * time.Second
+
+// awaitNodes waits for the scheduler to deal with the replicas that changes have added. It takes the tasks
+// of a moment in any order, so a job that is sent at once could get their room. The next write reports any error.
+func (d *Deployment) awaitNodes(ctx context.Context, changes []*applied) {
+	ctx, cancel := context.WithTimeout(ctx, assignPatience)
+	defer cancel()
+	wanted := map[string]int{}
+	for _, c := range changes {
+		if c.method == byGrowing && setsRoomAside(&c.model) {
+			wanted[c.id()] = int(servicespec.Replicas(&c.spec))
+		}
+	}
+	isDealtWith := func(task *api.Task) bool { return task.NodeID != "" || swarmrules.IsUnschedulable(task) }
+	w := watcher{docker: d.backend.docker}
+	for interval := time.Duration(0); len(wanted) > 0; interval = steering.FollowGap {
+		v, err := w.look(ctx, interval, slices.Collect(maps.Keys(wanted)))
+		if err != nil {
+			return
+		}
+		maps.DeleteFunc(wanted, func(id string, replicas int) bool { return len(v.tasks[id].Latest().Where(isDealtWith)) >= replicas })
+	}
 }
