@@ -72,6 +72,9 @@ type Scope struct {
 // ErrNotBegun is in the error of a move that was left out, since it could not have ended as planned.
 var ErrNotBegun = errors.New("it was not begun")
 
+// ErrStays is in the error of a move that was undone, with no harm done, because the destination did not take the new task.
+var ErrStays = errors.New("the replica stays where it was")
+
 // ErrStartedMeanwhile follows a service's name.
 var ErrStartedMeanwhile = errors.New("has been started meanwhile")
 

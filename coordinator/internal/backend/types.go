@@ -15,6 +15,7 @@ import (
 
 // Task is a replica that has a node, or is waiting for one.
 type Task struct {
+	// ID is empty for a task that another operation has only claimed room for.
 	ID      string
 	Service string
 	Stack   string

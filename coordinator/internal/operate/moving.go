@@ -62,7 +62,7 @@ func (s *moveReplicas) run(ctx context.Context, e *Executor, lock backend.Lock) 
 		switch queue.end(ended.index); {
 		case ended.err == nil:
 			s.wasMade[ended.index] = true
-		case s.areIndependent && ctx.Err() == nil && errors.Is(ended.err, backend.ErrNotBegun):
+		case s.areIndependent && ctx.Err() == nil && (errors.Is(ended.err, backend.ErrNotBegun) || errors.Is(ended.err, backend.ErrStays)):
 			e.noticef("%v", ended.err) // it shows as a drift, and is no failure
 		default:
 			errs, isHalted = append(errs, ended.err), !s.areIndependent || ctx.Err() != nil

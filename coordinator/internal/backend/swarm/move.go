@@ -32,6 +32,9 @@ func (l *Lock) Move(ctx context.Context, move placement.Move, settle time.Durati
 	if errors.Is(err, steering.ErrMisplaced) && move.From == l.held.Node {
 		err = l.move(ctx, move, settle, false)
 	}
+	if errors.Is(err, steering.ErrMisplaced) || errors.Is(err, steering.ErrNoNode) {
+		err = fmt.Errorf("%w; %w", err, backend.ErrStays)
+	}
 	if err != nil {
 		// The other moves may go on for minutes, and this service must not stay narrowed until they end.
 		if ctx.Err() == nil && l.isUnfinished(move.Service) {

@@ -31,6 +31,9 @@ var ErrUnreachable = errors.New(spread.Limit)
 // ErrMisplaced is in the error of a start-first move whose new task did not go where it should.
 var ErrMisplaced = errors.New("was given another node by Swarm")
 
+// ErrNoNode is in the error of a start-first move whose new task had nowhere to go.
+var ErrNoNode = errors.New("found no node")
+
 // maxSpares bounds the replicas that are added on the source, only so that the destination has fewer than half.
 const maxSpares = 2
 
@@ -67,6 +70,8 @@ func (m Move) StartFirst(ctx context.Context, swarm Swarm, r Rules, settle time.
 		return err
 	case arrival.failure == ErrMisplaced.Error():
 		return fmt.Errorf("the move was undone, as the new task %w", ErrMisplaced)
+	case grow.noNode != "":
+		return fmt.Errorf("the move was undone, as the new task %w: %s", ErrNoNode, grow.noNode)
 	case arrival.failure != "":
 		return fmt.Errorf("the move was undone, as the new task %s", arrival.failure)
 	case seen.active()[m.From] >= grow.onSource:

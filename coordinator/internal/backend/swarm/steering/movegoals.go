@@ -50,6 +50,8 @@ type growth struct {
 	failure           string
 	earlier           map[string]bool
 	opened, unsteered bool
+	// noNode is the scheduler's reason, if the failure is that it found none.
+	noNode string
 }
 
 func (g *growth) GiveUp(reason string) {
@@ -76,7 +78,7 @@ func (g *growth) Next(s Service) Step {
 		g.added = append(g.added, task.ID)
 		switch {
 		case task.State == Unschedulable && len(added) == 1:
-			g.failure = "found no node: " + task.Err
+			g.failure, g.noNode = ErrNoNode.Error(), task.Err
 		case task.State == Unschedulable, !hasLanded && (!g.Anywhere && task.Node != g.From || len(added) > maxSpares):
 			g.failure = ErrMisplaced.Error()
 		}
