@@ -48,7 +48,7 @@ func (p *problem) plan(request Request) Plan {
 		}
 		moves := p.moves(e, s)
 		service := ServicePlan{
-			Stalls: e.stalls, Shuffles: e.shuffles, Spare: e.spare, Home: e.home, Slots: e.slots, Network: e.network,
+			Stalls: e.stalls, Shuffles: e.shuffles, Home: e.home, Slots: e.slots, Network: e.network,
 			Name: e.wanted.Name, Action: e.action(len(moves)), Strategy: p.strategyOf(e), Demand: e.demand,
 			Nodes: p.nodeCounts(s, storage[:0]), Refused: p.refused(i), Unplaced: len(s.At) - s.Seated() + e.stranded,
 		}

@@ -55,8 +55,6 @@ type ServicePlan struct {
 	// Shuffles says that a start-first update has one spare node to pass from
 	// replica to replica, so that Swarm's order decides which node ends without.
 	Shuffles bool
-	// Spare names the nodes that must each keep room for one more replica until a start-first update has ended.
-	Spare []string
 	// Home is the node that the service is held to, because its volumes are there.
 	Home string
 	// Slots gives the node of each new replica that has a volume of its own there, by slot number.

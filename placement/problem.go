@@ -50,9 +50,8 @@ type entry struct {
 	anchor  int32
 	// removed says that the request removes the running service.
 	removed bool
-	// stalls, shuffles and spare are those of [ServicePlan].
+	// stalls and shuffles are those of [ServicePlan].
 	stalls, shuffles bool
-	spare            []string
 	// tethered lists the services outside the request that need this one on a node that it must leave.
 	tethered []int32
 }

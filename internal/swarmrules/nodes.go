@@ -90,3 +90,8 @@ func Take(left *placement.Reservation, reserved placement.Reservation) bool {
 	}
 	return left.NanoCPUs >= 0 && left.MemoryBytes >= 0
 }
+
+// SetsRoomAside reports whether Swarm counts a replica of service against its node.
+func SetsRoomAside(service *placement.Service) bool {
+	return service.Reserved.NanoCPUs+service.Reserved.MemoryBytes > 0 || len(service.Reserved.Generic)+len(service.HostPorts) > 0
+}

@@ -70,6 +70,8 @@ type Inventory struct {
 	// Self names the node that the command talks to, Leader the leading manager, and Unreachable the managers that have lost touch with it.
 	Self, Leader string
 	Unreachable  []string
+	// StartFirstUpdates has the replica count of each service that another operation is updating start-first. Only a [Lock] sets it.
+	StartFirstUpdates map[string]int
 	// Busy says that an operation is under way, or has left something behind.
 	Busy bool
 	// Operations describes those that hold the lock, and Leftovers what dead ones have not undone.

@@ -172,6 +172,7 @@ func (e *Executor) planDeploy(ctx context.Context, view backend.View, request ba
 	p.scope = backend.Scope{Stack: request.StackName(), Services: slices.Collect(maps.Keys(request.Scale))}
 	p.isProvisional = c.Cluster.Inventory().Busy && !request.DryRun
 	if !request.DryRun && d.Plan.Fits() && d.summary.Writes {
+		p.starves = starvedBy(&c.Cluster, d.whole().Plan, toPlace.Services, "")
 		p.pulls, p.steps = d.pulls(&c.Cluster), []step{applyDeployment{d.deployment}}
 		if d.room != nil {
 			stepsAfterRoom(&p, &c, request, options)

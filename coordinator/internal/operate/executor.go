@@ -10,8 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/moby/moby/client"
@@ -86,6 +84,8 @@ type planned[R any] struct {
 	isProvisional bool
 	// lacksRoom makes the operation wait, if others hold the room only until they end.
 	lacksRoom bool
+	// starves names others' updates whose room the steps would take, which also makes it wait.
+	starves []string
 }
 
 // step is one write, or one series of them, made under the lock.
@@ -114,18 +114,19 @@ func run[R any](ctx context.Context, e *Executor, op operation[R]) (result R, er
 			op.announce(result)
 		}
 	}
-	if len(first.steps) == 0 && !first.isProvisional && len(op.awaited(ctx, view, first)) == 0 {
+	room := &roomWait[R]{op: op, isPulled: len(first.steps) > 0}
+	if len(first.steps) == 0 && !first.isProvisional && !room.isDue(ctx, view, first) {
 		announce(first)
 		return result, nil
 	}
-	for scope, said := first.scope, ""; ; {
-		var awaited []string
-		err = e.locked(ctx, op.name, scope, func(lock backend.Lock) error {
+	for {
+		mustWait := false
+		err = e.locked(ctx, op.name, first.scope, func(lock backend.Lock) error {
 			final, err := op.plan(ctx, lock)
 			if err != nil {
 				return err
 			}
-			if awaited = op.awaited(ctx, lock, final); len(awaited) > 0 {
+			if mustWait = room.isDue(ctx, lock, final); mustWait {
 				return nil
 			}
 			announce(final)
@@ -136,37 +137,13 @@ func run[R any](ctx context.Context, e *Executor, op operation[R]) (result R, er
 			}
 			return nil
 		})
-		if err != nil || len(awaited) == 0 {
+		if err != nil || !mustWait {
 			return result, err
 		}
-		if names := strings.Join(awaited, ", "); names != said {
-			said = names
-			e.noticef("room is short until the changes to %s have ended, so this waits for them", names)
+		if err := room.pause(ctx, e); err != nil {
+			return result, err
 		}
-		// The lock waits for what others have claimed, but not for an update that Swarm is finishing alone.
-		if err := backend.Pause(ctx, awaitGap); err != nil {
-			return result, fmt.Errorf("waiting for the changes to %s: %w", said, err)
-		}
-		scope.Services = slices.Concat(first.scope.Services, awaited)
 	}
-}
-
-// awaitGap paces the plans of an operation that waits for room.
-const awaitGap = time.Second
-
-// awaited names the services whose changes must end before the plan is made again.
-func (op operation[R]) awaited(ctx context.Context, view backend.View, p planned[R]) []string {
-	if !p.lacksRoom {
-		return nil
-	}
-	later, holders := view.Afterwards()
-	if len(holders) == 0 {
-		return nil
-	}
-	if then, err := op.plan(ctx, later); err != nil || then.lacksRoom {
-		return nil
-	}
-	return holders
 }
 
 // locked runs act with scope to itself, on a view that was read in its turn.

@@ -162,7 +162,9 @@ func (e *Executor) movePass(ctx context.Context, options MoveOptions, pass int) 
 		if err == nil {
 			p.result.MoveResult, err = PlanMoves(ctx, &cluster, options, e.Now)
 		}
-		p.lacksRoom = options.Apply && lacksRoom(p.result.Plan)
+		if options.Apply && err == nil {
+			p.lacksRoom, p.starves = lacksRoom(p.result.Plan), starvedBy(&cluster, p.result.Plan.Plan, nil, options.Drain)
+		}
 		p.scope, p.isProvisional = backend.Scope{Node: options.Drain}, options.Apply && cluster.Inventory().Busy
 		if options.One.Service != "" {
 			p.scope.Services = []string{options.One.Service}

@@ -28,6 +28,8 @@ type moveReplicas struct {
 	parallel int
 	// areIndependent says that no move counts on an earlier one, so that each is tried.
 	areIndependent bool
+	// mayStay holds the services for which a destination that will not take the replica is no failure.
+	mayStay map[string]bool
 	// wasMade runs parallel to moves, once they have begun.
 	wasMade []bool
 }
@@ -62,12 +64,16 @@ func (s *moveReplicas) run(ctx context.Context, e *Executor, lock backend.Lock) 
 		switch queue.end(ended.index); {
 		case ended.err == nil:
 			s.wasMade[ended.index] = true
-		case s.areIndependent && ctx.Err() == nil && (errors.Is(ended.err, backend.ErrNotBegun) || errors.Is(ended.err, backend.ErrStays)):
+		case s.areIndependent && ctx.Err() == nil && s.isExcused(moves[ended.index], ended.err):
 			e.noticef("%v", ended.err) // it shows as a drift, and is no failure
 		default:
 			errs, isHalted = append(errs, ended.err), !s.areIndependent || ctx.Err() != nil
 		}
 	}
+}
+
+func (s *moveReplicas) isExcused(move placement.Move, err error) bool {
+	return errors.Is(err, backend.ErrNotBegun) || s.mayStay[move.Service] && errors.Is(err, backend.ErrStays)
 }
 
 func (s *moveReplicas) make(ctx context.Context, e *Executor, lock backend.Lock, move autopilot.Decision) error {

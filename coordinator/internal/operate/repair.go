@@ -14,11 +14,11 @@ import (
 )
 
 // repairs returns the moves that take drifted replicas to their planned nodes, where
-// the drift does harm. Any other drift is not worth a restart.
-func repairs(ctx context.Context, c *observe.Cluster, result Result, drifted []string, options Options) ([]autopilot.Decision, error) {
+// the drift does harm. Any other drift is not worth a restart. mayStay says, by service, that the deploy is sound without them.
+func repairs(ctx context.Context, c *observe.Cluster, result Result, drifted []string, options Options) (moves []autopilot.Decision, mayStay map[string]bool, err error) {
 	statuses, err := placement.Survey(c.Snapshot, options.Placement)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	headroom := map[string]float64{}
 	for _, status := range statuses {
@@ -32,8 +32,7 @@ func repairs(ctx context.Context, c *observe.Cluster, result Result, drifted []s
 	for _, step := range mending.Steps {
 		breakers[step.Service] = true
 	}
-	var moves []autopilot.Decision
-	waiting := newWaitingTasks(c)
+	waiting, mayStay := newWaitingTasks(c), map[string]bool{}
 	for i := range c.Snapshot.Services {
 		service := &c.Snapshot.Services[i]
 		isMovable := service.Mode == placement.Replicated && service.Movable != placement.NeverMove && !service.OneShot
@@ -41,6 +40,7 @@ func repairs(ctx context.Context, c *observe.Cluster, result Result, drifted []s
 			continue
 		}
 		planned := diff.PlanOf(result.Plan, service.Name)
+		mayStay[service.Name] = !service.KeepsData() && !breakers[service.Name] && !options.Replan
 		have := map[string]int{}
 		for _, replica := range service.Running {
 			have[replica.Node]++
@@ -75,7 +75,7 @@ func repairs(ctx context.Context, c *observe.Cluster, result Result, drifted []s
 			headroom[move.To], have[move.To] = headroom[move.To]-taken, have[move.To]+1
 		}
 	}
-	return moves, err
+	return moves, mayStay, err
 }
 
 // movesBack pairs the replicas that are off the plan with the planned nodes that lack one and can take it.

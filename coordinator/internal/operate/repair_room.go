@@ -6,29 +6,24 @@ import (
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
-	"github.com/swarmplace/swarmplace/internal/swarmrules"
 	"github.com/swarmplace/swarmplace/internal/swarmrules/spread"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
 // waitingTasks finds the replicas that Swarm has put off their plan, and into room that another service needs.
 type waitingTasks struct {
-	cluster *observe.Cluster
+	*reservations
 	// waiting holds the tasks that have no node, and those that do not fit on the node that another operation has claimed for them.
 	waiting []backend.Task
-	// placed counts the others, by node and service.
-	placed map[string]map[string]int
 }
 
 func newWaitingTasks(c *observe.Cluster) *waitingTasks {
-	w := &waitingTasks{cluster: c, placed: map[string]map[string]int{}}
-	for _, node := range c.Snapshot.Nodes {
-		w.placed[node.Name] = map[string]int{}
-	}
+	w := &waitingTasks{reservations: newReservations(c)}
 	var claimed []backend.Task
 	pending := map[string]int{}
 	for _, task := range c.Tasks {
 		switch {
+		case task.Node == "" && c.Service(task.Service).Mode.IsJob(): // its tasks take turns
 		case task.Node == "":
 			w.waiting = append(w.waiting, task)
 			pending[task.Service]++
@@ -48,6 +43,8 @@ func newWaitingTasks(c *observe.Cluster) *waitingTasks {
 			w.waiting = append(w.waiting, task)
 		}
 	}
+	// Swarm will find another node for a task that has one to go to.
+	w.waiting = slices.DeleteFunc(w.waiting, func(task backend.Task) bool { return w.wouldStartAnywhere(task.Service) })
 	return w
 }
 
@@ -105,34 +102,13 @@ func (w *waitingTasks) clear(node, service string, strays []placement.Move, plan
 
 // destination returns a node that is short of the planned replicas, has room for one and can be steered to, or nothing.
 func (w *waitingTasks) destination(stray placement.Move, planned *placement.ServicePlan) string {
-	replicas := len(w.cluster.Service(stray.Service).Running)
+	replicas := len(w.services[stray.Service].Running)
 	for _, count := range planned.Nodes {
 		have := w.placed[count.Node][stray.Service]
 		canReach := spread.CanMove(w.placed[stray.From][stray.Service], have, replicas)
-		if have < count.Replicas && canReach && w.cluster.Node(count.Node) != nil && w.wouldStart(stray.Service, count.Node) {
+		if have < count.Replicas && canReach && w.wouldStart(stray.Service, count.Node) {
 			return count.Node
 		}
 	}
 	return ""
-}
-
-// wouldStart reports whether Swarm would give a task of a service to a node.
-func (w *waitingTasks) wouldStart(name, nodeName string) bool {
-	service, node := w.cluster.Service(name), w.cluster.Node(nodeName)
-	isFull := service.MaxPerNode > 0 && w.placed[nodeName][name] >= service.MaxPerNode
-	if allowed, _ := placement.Eligible([]placement.Node{*node}, service); len(allowed) == 0 || isFull {
-		return false
-	}
-	left := node.Reservable
-	left.Generic = maps.Clone(left.Generic)
-	for other, count := range w.placed[nodeName] {
-		theirs := w.cluster.Service(other)
-		for range count {
-			swarmrules.Take(&left, theirs.Reserved)
-			if slices.ContainsFunc(theirs.HostPorts, func(port placement.HostPort) bool { return slices.Contains(service.HostPorts, port) }) {
-				return false
-			}
-		}
-	}
-	return swarmrules.Take(&left, service.Reserved)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/diff"
 	"github.com/swarmplace/swarmplace/internal/autopilot"
+	"github.com/swarmplace/swarmplace/internal/swarmrules"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -91,17 +92,21 @@ func (e *Executor) planLaterMoves(ctx context.Context, view backend.View, d plan
 	if err != nil {
 		return p, err
 	}
-	moves, err := repairs(ctx, &cluster, d.Result, slices.DeleteFunc(slices.Clone(services), d.movesLater), options)
+	moves, mayStay, err := repairs(ctx, &cluster, d.Result, slices.DeleteFunc(slices.Clone(services), d.movesLater), options)
 	for _, repair := range moves {
 		p.result = append(p.result, repair.Reason+", so it moves to "+repair.To)
 	}
 	for _, move := range slices.Backward(d.summary.LaterMoves) {
 		moves = slices.Insert(moves, 0, deployMove(move, reasonPlanned))
 	}
-	// Only under the lock does it show what others have claimed.
-	p.scope.Services, p.isProvisional = services, cluster.Inventory().Busy
+	p.scope.Services = services
+	// Whether a replica has taken room that another operation has claimed shows only under the lock.
+	p.isProvisional = cluster.Inventory().Busy && slices.ContainsFunc(services, func(name string) bool {
+		service := cluster.Service(name)
+		return service != nil && !service.Updating && swarmrules.SetsRoomAside(service)
+	})
 	if len(moves) > 0 {
-		p.steps = []step{&moveReplicas{cluster: &cluster, moves: moves, settle: options.Settle, areIndependent: true}}
+		p.steps = []step{&moveReplicas{cluster: &cluster, moves: moves, settle: options.Settle, areIndependent: true, mayStay: mayStay}}
 	}
 	return p, err
 }

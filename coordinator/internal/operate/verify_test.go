@@ -36,7 +36,7 @@ func TestRepairsRelieveANodeByMovesThatCanBeMade(t *testing.T) {
 		}
 		cluster.Snapshot.Services = []placement.Service{service}
 		result := Result{Plan: placement.Plan{Services: []placement.ServicePlan{planned}}}
-		moves, err := repairs(t.Context(), &cluster, result, []string{"app"}, Options{})
+		moves, _, err := repairs(t.Context(), &cluster, result, []string{"app"}, Options{})
 		var got []string
 		for _, move := range moves {
 			got = append(got, move.From+">"+move.To)

@@ -25,20 +25,22 @@ func (l *Lock) Afterwards() (backend.View, []string) {
 }
 
 func (a afterwards) withHolders() (_ backend.View, holders []string) {
-	now := withClaims(a.State.Inventory(), a.claims, addClaimed)
+	now, later := withClaims(a.State.Inventory(), a.claims, addClaimed), a.Inventory()
 	extra := map[string]int{}
 	for _, task := range now.Tasks {
 		if task.Node != "" {
 			extra[task.Service]++
 		}
 	}
-	for _, task := range a.Inventory().Tasks {
+	for _, task := range later.Tasks {
 		if task.Node != "" {
 			extra[task.Service]--
 		}
 	}
 	for i := range now.Services {
-		if service := &now.Services[i]; extra[service.Name] > 0 && setsRoomAside(service) {
+		service, then := &now.Services[i], later.Services[i].Reserved
+		shrinks := service.Reserved.NanoCPUs > then.NanoCPUs || service.Reserved.MemoryBytes > then.MemoryBytes
+		if shrinks || extra[service.Name] > 0 && swarmrules.SetsRoomAside(service) {
 			holders = append(holders, service.Name)
 		}
 	}
@@ -79,6 +81,6 @@ func addAsPlanned(inventory *backend.Inventory, claimed claimedService) {
 		kept[task.Node]++
 		return kept[task.Node] > claimed.Nodes[task.Node]
 	})
-	claimed.Spare = nil
+	claimed.StartFirst = nil
 	addClaimed(inventory, claimed)
 }

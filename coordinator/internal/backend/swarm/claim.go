@@ -30,16 +30,19 @@ type claimedService struct {
 	Spec api.ServiceSpec `json:"spec"`
 	// Nodes holds the planned replicas by node name, and a zero for each node that is being left.
 	Nodes map[string]int `json:"nodes,omitempty"`
-	// Spare names the nodes on which a start-first update needs room for one more.
-	Spare []string `json:"spare,omitempty"`
-	// OldNanoCPUs and OldMemoryBytes are what each task that such an update replaces has reserved.
-	OldNanoCPUs    int64 `json:"old_nano_cpus,omitempty"`
-	OldMemoryBytes int64 `json:"old_memory_bytes,omitempty"`
+	// StartFirst is set for a start-first update, which also needs room for one extra task, on any node.
+	StartFirst *oldTask `json:"start_first,omitempty"`
 }
 
-// add claims a service, and room for target and for one more replica on each spare node.
-func (c *claim) add(state *State, spec *api.ServiceSpec, target steering.Counts, spare ...string) {
-	claimed := claimedService{Nodes: map[string]int{}, Spare: spare, Spec: api.ServiceSpec{
+// oldTask is what a task that is being replaced has reserved.
+type oldTask struct {
+	NanoCPUs    int64 `json:"nano_cpus"`
+	MemoryBytes int64 `json:"memory_bytes"`
+}
+
+// add claims a service, and room for target.
+func (c *claim) add(state *State, spec *api.ServiceSpec, target steering.Counts) {
+	claimed := claimedService{Nodes: map[string]int{}, Spec: api.ServiceSpec{
 		Annotations: api.Annotations{Name: spec.Name, Labels: maps.Clone(spec.Labels)}, Mode: spec.Mode, EndpointSpec: spec.EndpointSpec,
 		TaskTemplate: api.TaskSpec{
 			ContainerSpec: &api.ContainerSpec{Image: servicespec.Image(&spec.TaskTemplate)},
@@ -53,10 +56,6 @@ func (c *claim) add(state *State, spec *api.ServiceSpec, target steering.Counts,
 		for node := range state.tasks[current.ID].Live().PerNode() {
 			claimed.Nodes[state.nodeNames[node]] = 0
 		}
-		if len(spare) > 0 {
-			old, _ := servicespec.Model(current.Spec, nil) // its labels are not needed
-			claimed.OldNanoCPUs, claimed.OldMemoryBytes = old.Reserved.NanoCPUs, old.Reserved.MemoryBytes
-		}
 	}
 	for node, count := range target {
 		claimed.Nodes[state.nodeNames[node]] = count
@@ -65,6 +64,14 @@ func (c *claim) add(state *State, spec *api.ServiceSpec, target steering.Counts,
 		c.Services = map[string]claimedService{}
 	}
 	c.Services[spec.Name] = claimed
+}
+
+// addStartFirst marks a claimed service as one whose running version is replaced start-first.
+func (c *claim) addStartFirst(running *api.ServiceSpec) {
+	old, _ := servicespec.Model(*running, nil) // its labels are not needed
+	claimed := c.Services[running.Name]
+	claimed.StartFirst = &oldTask{old.Reserved.NanoCPUs, old.Reserved.MemoryBytes}
+	c.Services[running.Name] = claimed
 }
 
 // readClaims passes over a holder that has made no claim yet.

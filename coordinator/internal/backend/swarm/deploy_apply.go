@@ -107,7 +107,10 @@ func (d *Deployment) finishTurn(ctx context.Context, held claim) error {
 				return fmt.Errorf("service %s needs a label for its required level, but %s; settle that, and deploy again", c.spec.Name, refused[node])
 			}
 		}
-		held.add(d.state, &c.spec, c.afterWrite, c.planned.Spare...)
+		held.add(d.state, &c.spec, c.afterWrite)
+		if c.current != nil && c.replacesAll() && c.model.StartFirst && c.model.Mode == placement.Replicated {
+			held.addStartFirst(&c.current.Spec)
+		}
 	}
 	for _, service := range d.pruned {
 		held.add(d.state, &service.Spec, nil)

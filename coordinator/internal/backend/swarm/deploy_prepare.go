@@ -201,7 +201,7 @@ func (c *change) chooseMethod() method {
 		return asGlobal
 	case servicespec.IsJob(&c.spec) && c.planned.Unplaced > 0:
 		return inTurns
-	case servicespec.IsJob(&c.spec) && setsRoomAside(&c.model) && !c.tasks.Any(swarmrules.IsLive):
+	case servicespec.IsJob(&c.spec) && swarmrules.SetsRoomAside(&c.model) && !c.tasks.Any(swarmrules.IsLive):
 		return asJob
 	case servicespec.IsJob(&c.spec) || c.replacesAll() || len(c.doomed) > 0:
 		return byRolling

@@ -121,7 +121,7 @@ const stopPatience = swarmrules.DefaultStopGrace + 2*time.Second
 func (d *Deployment) awaitRoom(ctx context.Context, c *applied, earlier []*applied) error {
 	takesRoom := func(spec *api.ServiceSpec) bool {
 		model, _ := servicespec.Model(*spec, nil) // its labels are not needed
-		return setsRoomAside(&model)
+		return swarmrules.SetsRoomAside(&model)
 	}
 	leaving := slices.Clone(d.pruned)
 	for _, other := range earlier {
@@ -159,7 +159,7 @@ func (d *Deployment) awaitNodes(ctx context.Context, changes []*applied) {
 	defer cancel()
 	wanted := map[string]int{}
 	for _, c := range changes {
-		if c.method == byGrowing && setsRoomAside(&c.model) {
+		if c.method == byGrowing && swarmrules.SetsRoomAside(&c.model) {
 			wanted[c.id()] = int(servicespec.Replicas(&c.spec))
 		}
 	}

@@ -1,0 +1,112 @@
+package operate
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/swarmplace/swarmplace/coordinator/internal/observe"
+	"github.com/swarmplace/swarmplace/internal/swarmrules"
+	"github.com/swarmplace/swarmplace/placement"
+)
+
+// reservations is a cluster as Swarm's scheduler sees it, with no regard to load. All its maps are keyed by name.
+type reservations struct {
+	nodes    map[string]*placement.Node
+	services map[string]*placement.Service
+	// placed counts tasks by node and service.
+	placed map[string]map[string]int
+}
+
+// newReservations returns a cluster's nodes and services, with no task placed.
+func newReservations(c *observe.Cluster) *reservations {
+	r := &reservations{nodes: map[string]*placement.Node{}, services: map[string]*placement.Service{}, placed: map[string]map[string]int{}}
+	for i := range c.Snapshot.Nodes {
+		node := &c.Snapshot.Nodes[i]
+		r.nodes[node.Name], r.placed[node.Name] = node, map[string]int{}
+	}
+	for i := range c.Snapshot.Services {
+		r.services[c.Snapshot.Services[i].Name] = &c.Snapshot.Services[i]
+	}
+	return r
+}
+
+// wouldStart reports whether Swarm would give a task of a service to a node.
+func (r *reservations) wouldStart(name, nodeName string) bool {
+	service, node := r.services[name], r.nodes[nodeName]
+	if node == nil || service.MaxPerNode > 0 && r.placed[nodeName][name] >= service.MaxPerNode {
+		return false
+	}
+	if allowed, _ := placement.Eligible([]placement.Node{*node}, service); len(allowed) == 0 {
+		return false
+	}
+	left := node.Reservable
+	left.Generic = maps.Clone(left.Generic)
+	for other, count := range r.placed[nodeName] {
+		theirs := r.services[other]
+		for range count {
+			swarmrules.Take(&left, theirs.Reserved)
+			if slices.ContainsFunc(theirs.HostPorts, func(port placement.HostPort) bool { return slices.Contains(service.HostPorts, port) }) {
+				return false
+			}
+		}
+	}
+	return swarmrules.Take(&left, service.Reserved)
+}
+
+func (r *reservations) wouldStartAnywhere(service string) bool {
+	for node := range r.nodes {
+		if r.wouldStart(service, node) {
+			return true
+		}
+	}
+	return false
+}
+
+// starvedBy names the start-first updates of other operations that a plan would leave no room for their extra task.
+// Room on any one node lets such an update end, in whatever order Swarm takes its old tasks.
+// wanted has the versions that the plan deploys, and drained may name a node that it closes.
+func starvedBy(c *observe.Cluster, plan placement.Plan, wanted []placement.Service, drained string) (starved []string) {
+	updates := c.Inventory().StartFirstUpdates
+	if len(updates) == 0 {
+		return nil
+	}
+	before, after, tasks := newReservations(c), newReservations(c), map[string]int{}
+	for _, task := range c.Tasks {
+		if task.Node != "" {
+			before.placed[task.Node][task.Service]++
+			after.placed[task.Node][task.Service]++
+			tasks[task.Service]++
+		}
+	}
+	for i := range wanted {
+		after.services[wanted[i].Name] = &wanted[i]
+	}
+	// gains holds the nodes of which the plan takes more.
+	gains := map[string]bool{drained: drained != ""}
+	delete(after.nodes, drained)
+	for _, planned := range changedOf(plan.Services) {
+		for _, counts := range after.placed {
+			delete(counts, planned.Name)
+		}
+		old, service := before.services[planned.Name], after.services[planned.Name]
+		for _, count := range planned.Nodes {
+			after.placed[count.Node][planned.Name] = count.Replicas
+			grows := old == nil || count.Replicas > before.placed[count.Node][planned.Name] ||
+				service.Reserved.NanoCPUs > old.Reserved.NanoCPUs || service.Reserved.MemoryBytes > old.Reserved.MemoryBytes
+			gains[count.Node] = gains[count.Node] || grows && swarmrules.SetsRoomAside(service)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(updates)) {
+		if tasks[name] > updates[name] || !swarmrules.SetsRoomAside(after.services[name]) || after.wouldStartAnywhere(name) {
+			continue
+		}
+		// An update without that room gets by where its old tasks are the smaller, on what is left beside them.
+		for node, doesGain := range gains {
+			if doesGain && (before.wouldStart(name, node) || before.placed[node][name] > 0) {
+				starved = append(starved, name)
+				break
+			}
+		}
+	}
+	return starved
+}
