@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"slices"
 	"strings"
 	"time"
 
@@ -66,13 +65,14 @@ func (a *Agent) followEvents(ctx context.Context, healthy func()) error {
 	// Naming the actions keeps out the three events of every health check.
 	filters := client.Filters{}.
 		Add("type", "container", "image", "volume", "node").
-		Add("event", "start", "die", "oom", "create", "destroy", "update", "remove", "pull", "tag", "untag", "delete", "import", "load", "prune")
+		Add("event", "start", "kill", "die", "oom", "create", "destroy", "update", "remove", "pull", "tag", "untag", "delete", "import", "load", "prune")
 	// Events blocks until the engine answers, and its context must outlive that.
 	hung := time.AfterFunc(engineTimeout, cancel)
 	stream := a.config.Engine.Events(ctx, client.EventsListOptions{Filters: filters})
 	hung.Stop()
 	relist := time.NewTicker(relistInterval)
 	defer relist.Stop()
+	kills := newKillWatch(kernelKills)
 
 	// Listing after subscribing leaves no gap. What was known is not reused,
 	// because any container may have restarted while no events arrived.
@@ -92,9 +92,13 @@ func (a *Agent) followEvents(ctx context.Context, healthy func()) error {
 		case err = <-stream.Err:
 			return fmt.Errorf("the engine's event stream ended: %w", err)
 		case <-relist.C:
+			kills.forget()
 			running, err = a.listContainers(ctx, running)
 			changed = true
 		case event := <-stream.Messages:
+			if event.Type == events.ContainerEventType && kills.isOutOfMemory(event) {
+				a.noteKill(ctx, event.Actor.ID)
+			}
 			changed, err = a.handleEvent(ctx, event, running)
 		}
 	}
@@ -192,46 +196,4 @@ func describe(details *container.InspectResponse) (c runningContainer) {
 		c.SharedNetwork, c.networkOf = c.SharedNetwork || settings.Networks["host"] != nil, networksByAddress(settings.Networks)
 	}
 	return c
-}
-
-// killsReportedFor lets a manager's agent that was away for a moment hear of a kill.
-const killsReportedFor = 5 * time.Minute
-
-type recentKill struct {
-	wire.Kill
-	at time.Time
-}
-
-// noteKill records an out-of-memory kill. The container may have died before it was ever listed.
-func (a *Agent) noteKill(ctx context.Context, id string) {
-	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
-	defer cancel()
-	c, known := a.containers.get().running[id]
-	if !known {
-		result, err := a.config.Engine.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
-		if err != nil {
-			a.log.Warn("a container ran out of memory, and cannot be inspected", "container", id, "error", err)
-			return
-		}
-		c = describe(&result.Container)
-	}
-	kill := wire.Kill{ContainerID: id, Service: c.service, Image: c.image, MemoryBytes: c.memoryLimitBytes}
-	if report := a.report.get(); report != nil {
-		if i := slices.IndexFunc(report.roster.Containers, func(c wire.Container) bool { return c.ID == id }); i >= 0 && kill.MemoryBytes == 0 {
-			kill.MemoryBytes = report.use[i].Used().MemoryBytes
-		}
-		// A limit above the node's memory is not what the container ran into.
-		kill.MemoryBytes = min(kill.MemoryBytes, report.host.Capacity.MemoryBytes)
-	}
-	kills := slices.DeleteFunc(slices.Clone(a.kills.get()), func(k recentKill) bool { return k.ContainerID == id })
-	a.kills.set(append(kills[max(0, len(kills)+1-wire.MaxKills):], recentKill{kill, time.Now()}))
-}
-
-func (a *Agent) recentKills() (kills []wire.Kill) {
-	for _, kill := range a.kills.get() {
-		if time.Since(kill.at) < killsReportedFor {
-			kills = append(kills, kill.Kill)
-		}
-	}
-	return kills
 }
