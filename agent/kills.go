@@ -15,7 +15,7 @@ import (
 )
 
 // killWatch finds the out-of-memory kills that the engine does not report, as on some kernels with cgroup v1.
-// It takes a container for one if it dies of a SIGKILL that the engine did not send, and the kernel has counted a kill.
+// A container counts as killed for memory if it dies of a SIGKILL that the engine did not send, and the kernel has counted a kill.
 type killWatch struct {
 	// count returns the kernel's count of such kills, and explained is how many of those are old or have been put down to a container.
 	count     func() uint64

@@ -198,8 +198,10 @@ func (c *Comparison) clusterWarnings() []string {
 func (d *plannedDeploy) gapWarnings() (warnings []string) {
 	for _, change := range d.summary.Diff.Changes {
 		wanted := &change.Model
-		isOnlyMoved := diff.PlanOf(d.Plan, wanted.Name).Action == placement.Relocate || d.movesLater(wanted.Name)
-		if isOnlyMoved && wanted.Replicas == 1 && !wanted.StartFirst {
+		if wanted.Replicas != 1 || wanted.StartFirst {
+			continue
+		}
+		if diff.PlanOf(d.Plan, wanted.Name).Action == placement.Relocate || d.movesLater(wanted.Name) {
 			warnings = append(warnings, wanted.Name+downWhileMoving)
 		}
 	}

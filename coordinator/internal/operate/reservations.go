@@ -81,9 +81,12 @@ func starvedBy(c *observe.Cluster, plan placement.Plan, wanted []placement.Servi
 	for i := range wanted {
 		after.services[wanted[i].Name] = &wanted[i]
 	}
-	// gains holds the nodes of which the plan takes more.
-	gains := map[string]bool{drained: drained != ""}
-	delete(after.nodes, drained)
+	// losesRoom holds the nodes that the plan reserves more of, or closes.
+	losesRoom := map[string]bool{}
+	if drained != "" {
+		losesRoom[drained] = true
+		delete(after.nodes, drained)
+	}
 	for _, planned := range changedOf(plan.Services) {
 		for _, counts := range after.placed {
 			delete(counts, planned.Name)
@@ -93,16 +96,18 @@ func starvedBy(c *observe.Cluster, plan placement.Plan, wanted []placement.Servi
 			after.placed[count.Node][planned.Name] = count.Replicas
 			grows := old == nil || count.Replicas > before.placed[count.Node][planned.Name] ||
 				service.Reserved.NanoCPUs > old.Reserved.NanoCPUs || service.Reserved.MemoryBytes > old.Reserved.MemoryBytes
-			gains[count.Node] = gains[count.Node] || grows && swarmrules.SetsRoomAside(service)
+			if grows && swarmrules.SetsRoomAside(service) {
+				losesRoom[count.Node] = true
+			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(updates)) {
 		if tasks[name] > updates[name] || !swarmrules.SetsRoomAside(after.services[name]) || after.wouldStartAnywhere(name) {
 			continue
 		}
-		// An update without that room gets by where its old tasks are the smaller, on what is left beside them.
-		for node, doesGain := range gains {
-			if doesGain && (before.wouldStart(name, node) || before.placed[node][name] > 0) {
+		// The update's own nodes count too, since it may depend on what is free beside its smaller old tasks.
+		for node := range losesRoom {
+			if before.wouldStart(name, node) || before.placed[node][name] > 0 {
 				starved = append(starved, name)
 				break
 			}
