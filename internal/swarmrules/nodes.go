@@ -77,21 +77,3 @@ func Meets(node placement.Node, service *placement.Service) bool {
 	names, _ := placement.Eligible([]placement.Node{node}, rules) // Swarm has accepted the constraints
 	return len(names) > 0
 }
-
-// Take subtracts a reservation from what is left, and reports whether there was enough.
-func Take(left *placement.Reservation, reserved placement.Reservation) bool {
-	left.NanoCPUs -= reserved.NanoCPUs
-	left.MemoryBytes -= reserved.MemoryBytes
-	for kind, count := range reserved.Generic {
-		if left.Generic[kind] < count {
-			return false
-		}
-		left.Generic[kind] -= count
-	}
-	return left.NanoCPUs >= 0 && left.MemoryBytes >= 0
-}
-
-// SetsRoomAside reports whether Swarm counts a replica of service against its node.
-func SetsRoomAside(service *placement.Service) bool {
-	return service.Reserved.NanoCPUs+service.Reserved.MemoryBytes > 0 || len(service.Reserved.Generic)+len(service.HostPorts) > 0
-}

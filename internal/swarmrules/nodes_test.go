@@ -7,7 +7,6 @@ import (
 	api "github.com/moby/moby/api/types/swarm"
 
 	"github.com/swarmplace/swarmplace/internal/swarmrules"
-	"github.com/swarmplace/swarmplace/placement"
 )
 
 func TestHarmOfWrite(t *testing.T) {
@@ -54,28 +53,6 @@ func TestHarmOfWrite(t *testing.T) {
 			if harmed != test.harmed {
 				c.Errorf("the write did harm on %d nodes, want %d", harmed, test.harmed)
 			}
-		})
-	}
-}
-
-func TestTake(t *testing.T) {
-	for name, test := range map[string]struct {
-		each placement.Reservation
-		want bool
-	}{
-		"all of the node":  {placement.Reservation{NanoCPUs: 1e9, MemoryBytes: 1 << 29}, true},
-		"a byte too much":  {placement.Reservation{MemoryBytes: 1<<29 + 1}, false},
-		"a bit more cores": {placement.Reservation{NanoCPUs: 1e9 + 1}, false},
-	} {
-		onSwarm(t, name, func(c cluster) {
-			left := placement.Reservation{NanoCPUs: 2e9, MemoryBytes: 1 << 30}
-			first := swarmrules.Take(&left, test.each)
-			predicted := swarmrules.Take(&left, test.each) && first
-			c.create(replicas(2), constraints("node.hostname == a"), func(s *api.ServiceSpec) {
-				reserved := &api.Resources{NanoCPUs: test.each.NanoCPUs, MemoryBytes: test.each.MemoryBytes}
-				s.TaskTemplate.Resources = &api.ResourceRequirements{Reservations: reserved}
-			})
-			c.agree(predicted, len(c.tasks().Where(swarmrules.IsRunning)) == 2, test.want)
 		})
 	}
 }

@@ -32,25 +32,18 @@ func newReservations(c *observe.Cluster) *reservations {
 
 // wouldStart reports whether Swarm would give a task of a service to a node.
 func (r *reservations) wouldStart(name, nodeName string) bool {
-	service, node := r.services[name], r.nodes[nodeName]
-	if node == nil || service.MaxPerNode > 0 && r.placed[nodeName][name] >= service.MaxPerNode {
+	node := r.nodes[nodeName]
+	if node == nil {
 		return false
 	}
-	if allowed, _ := placement.Eligible([]placement.Node{*node}, service); len(allowed) == 0 {
-		return false
-	}
-	left := node.Reservable
-	left.Generic = maps.Clone(left.Generic)
+	var occupants []swarmrules.Occupant
 	for other, count := range r.placed[nodeName] {
-		theirs := r.services[other]
+		held := swarmrules.Occupant{Reserved: r.services[other].Reserved, HostPorts: r.services[other].HostPorts}
 		for range count {
-			swarmrules.Take(&left, theirs.Reserved)
-			if slices.ContainsFunc(theirs.HostPorts, func(port placement.HostPort) bool { return slices.Contains(service.HostPorts, port) }) {
-				return false
-			}
+			occupants = append(occupants, held)
 		}
 	}
-	return swarmrules.Take(&left, service.Reserved)
+	return swarmrules.WouldStart(r.services[name], *node, r.placed[nodeName][name], occupants)
 }
 
 func (r *reservations) wouldStartAnywhere(service string) bool {

@@ -204,25 +204,22 @@ func isStaying(task *api.Task) bool {
 func (s *State) hasRoom(service *api.Service, nodeID string, counts func(*api.Task) bool) bool {
 	model, _ := servicespec.Model(asWritten(service.Spec), s.networkDrivers()) // the inventory has reported any bad label
 	node := servicespec.Node(find(s.nodes, func(node *api.Node) bool { return node.ID == nodeID }), nodeID)
-	isFull := model.MaxPerNode > 0 && s.tasks[service.ID].Live().PerNode()[nodeID] >= model.MaxPerNode
-	if allowed, _ := placement.Eligible([]placement.Node{node}, &model); len(allowed) == 0 || isFull {
-		return false
-	}
-	left := node.Reservable
+	var occupants []swarmrules.Occupant
 	for _, task := range slices.Concat(append(slices.Collect(maps.Values(s.tasks)), s.removed)...) {
-		if task.NodeID != nodeID || !counts(task) {
-			continue
-		}
-		if task.Spec.Resources != nil {
-			swarmrules.Take(&left, servicespec.Reservation(task.Spec.Resources.Reservations))
-		}
-		if owner := find(s.services, func(other *api.Service) bool { return other.ID == task.ServiceID }); owner != nil && len(model.HostPorts) > 0 {
-			theirs, _ := servicespec.Model(owner.Spec, nil) // its labels are not needed
-			if slices.ContainsFunc(theirs.HostPorts, func(port placement.HostPort) bool { return slices.Contains(model.HostPorts, port) }) {
-				return false
-			}
+		if task.NodeID == nodeID && counts(task) {
+			occupants = append(occupants, s.occupant(task))
 		}
 	}
-	reserved := model.Reserved
-	return reserved.NanoCPUs+reserved.MemoryBytes == 0 && len(reserved.Generic) == 0 || swarmrules.Take(&left, reserved)
+	return swarmrules.WouldStart(&model, node, s.tasks[service.ID].Live().PerNode()[nodeID], occupants)
+}
+
+func (s *State) occupant(task *api.Task) (held swarmrules.Occupant) {
+	if task.Spec.Resources != nil {
+		held.Reserved = servicespec.Reservation(task.Spec.Resources.Reservations)
+	}
+	if owner := find(s.services, func(other *api.Service) bool { return other.ID == task.ServiceID }); owner != nil {
+		model, _ := servicespec.Model(owner.Spec, nil) // its labels are not needed
+		held.HostPorts = model.HostPorts
+	}
+	return held
 }
