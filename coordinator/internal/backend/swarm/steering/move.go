@@ -64,16 +64,12 @@ func (m Move) StartFirst(ctx context.Context, swarm Swarm, r Rules, settle time.
 	if _, err := Run(ctx, swarm, arrival); err != nil {
 		return err
 	}
-	seen, err := Run(ctx, swarm, &shrinkage{Move: m, hasArrived: arrival.failure == "", resize: Resize{Replicas: len(m.Slots)}})
+	seen, err := Run(ctx, swarm, &shrinkage{Move: m, hasArrived: arrival.failure == nil, resize: Resize{Replicas: len(m.Slots)}})
 	switch {
 	case err != nil:
 		return err
-	case arrival.failure == ErrMisplaced.Error():
-		return fmt.Errorf("the move was undone, as the new task %w", ErrMisplaced)
-	case grow.noNode != "":
-		return fmt.Errorf("the move was undone, as the new task %w: %s", ErrNoNode, grow.noNode)
-	case arrival.failure != "":
-		return fmt.Errorf("the move was undone, as the new task %s", arrival.failure)
+	case arrival.failure != nil:
+		return fmt.Errorf("the move was undone, as the new task %w", arrival.failure)
 	case seen.active()[m.From] >= grow.onSource:
 		return errors.New("Swarm removed another replica than the one on the source")
 	}
@@ -92,9 +88,9 @@ func (m Move) StopFirst(ctx context.Context, swarm Swarm, r Rules, settle time.D
 	switch {
 	case err != nil:
 		return err
-	case arrival.failure == "" && m.accepts(task.Node):
+	case arrival.failure == nil && m.accepts(task.Node):
 		return nil
-	case arrival.failure == "":
+	case arrival.failure == nil:
 		return errors.New("it runs on another node, which Swarm chose")
 	}
 	// Only a task that is alone on its node can be picked out.
@@ -106,9 +102,9 @@ func (m Move) StopFirst(ctx context.Context, swarm Swarm, r Rules, settle time.D
 		}
 	}
 	if err != nil || task.Node != m.From {
-		return errors.Join(fmt.Errorf("the new task %s, and Swarm chose where it restarts", arrival.failure), err)
+		return errors.Join(fmt.Errorf("the new task %w, and Swarm chose where it restarts", arrival.failure), err)
 	}
-	return fmt.Errorf("the move was undone, as the new task %s", arrival.failure)
+	return fmt.Errorf("the move was undone, as the new task %w", arrival.failure)
 }
 
 // replace returns the task that takes the place of one on the source.

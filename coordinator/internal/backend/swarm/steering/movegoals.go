@@ -2,6 +2,8 @@ package steering
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -47,11 +49,9 @@ type growth struct {
 	// onSource counts the source's replicas before, and added holds the IDs of the new tasks.
 	onSource          int
 	added             []string
-	failure           string
+	failure           error
 	earlier           map[string]bool
 	opened, unsteered bool
-	// noNode is the scheduler's reason, if the failure is that it found none.
-	noNode string
 }
 
 func (g *growth) GiveUp(reason string) {
@@ -59,14 +59,14 @@ func (g *growth) GiveUp(reason string) {
 		g.unsteered = true
 		return
 	}
-	g.failure = cmp.Or(g.failure, "could not be placed: "+reason)
+	g.failure = cmp.Or(g.failure, errors.New("could not be placed: "+reason))
 }
 
 func (g *growth) Next(s Service) Step {
 	if g.earlier == nil {
 		g.earlier, g.onSource = s.taskIDs(), s.active()[g.From]
 	}
-	if g.opened || g.failure != "" {
+	if g.opened || g.failure != nil {
 		return nil
 	}
 	added := s.where(func(task Task) bool { return !g.earlier[task.ID] && !slices.Contains(g.Slots, task.Slot) })
@@ -78,16 +78,16 @@ func (g *growth) Next(s Service) Step {
 		g.added = append(g.added, task.ID)
 		switch {
 		case task.State == Unschedulable && len(added) == 1:
-			g.failure, g.noNode = ErrNoNode.Error(), task.Err
+			g.failure = fmt.Errorf("%w: %s", ErrNoNode, task.Err)
 		case task.State == Unschedulable, !hasLanded && (!g.Anywhere && task.Node != g.From || len(added) > maxSpares):
-			g.failure = ErrMisplaced.Error()
+			g.failure = ErrMisplaced
 		}
 	}
 	switch {
-	case g.failure != "":
+	case g.failure != nil:
 		return nil
 	case len(s.markedSlots()) > 0:
-		g.failure = "was called off, since another replica needs a node"
+		g.failure = errors.New("was called off, since another replica needs a node")
 		return nil
 	case hasLanded:
 		g.opened = true
@@ -110,7 +110,7 @@ type arrival struct {
 	taskIDs []string
 	settle  time.Duration
 	// failure completes the sentence "the new task …".
-	failure                         string
+	failure                         error
 	started, runningSince, failedAt time.Time
 }
 
@@ -122,9 +122,9 @@ func (g *arrival) Next(s Service) Step {
 	for _, id := range g.taskIDs {
 		switch i := slices.IndexFunc(s.Tasks, func(task Task) bool { return task.ID == id }); {
 		case i < 0:
-			g.failure = cmp.Or(g.failure, "was removed")
+			g.failure = cmp.Or(g.failure, errors.New("was removed"))
 		case s.Tasks[i].State > Running:
-			g.failure = cmp.Or(g.failure, "failed: "+s.Tasks[i].Err)
+			g.failure = cmp.Or(g.failure, errors.New("failed: "+s.Tasks[i].Err))
 		case s.Tasks[i].State == Running:
 			running++
 		}
@@ -132,13 +132,13 @@ func (g *arrival) Next(s Service) Step {
 	if running == len(g.taskIDs) {
 		g.runningSince = cmp.Or(g.runningSince, s.Now)
 	} else if s.Now.Sub(g.started) > arrivalLimit {
-		g.failure = cmp.Or(g.failure, "was not healthy after "+arrivalLimit.String())
+		g.failure = cmp.Or(g.failure, fmt.Errorf("was not healthy after %s", arrivalLimit))
 	}
 	hasSettled := !g.runningSince.IsZero() && s.Now.Sub(g.runningSince) >= g.settle
-	if g.failure == "" && hasSettled {
+	if g.failure == nil && hasSettled {
 		return nil
 	}
-	if g.failure != "" {
+	if g.failure != nil {
 		// The caller needs to know where Swarm restarts the replica.
 		g.failedAt = cmp.Or(g.failedAt, s.Now)
 		if isRestarting := s.has(Waiting) || len(s.slots()) < s.Replicas; !isRestarting || s.Now.Sub(g.failedAt) > stepLimit {
