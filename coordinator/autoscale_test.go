@@ -57,6 +57,7 @@ func TestTheAgentGrowsQuicklyAndShrinksSlowly(t *testing.T) {
 		c.wantStops(4, func() { time.Sleep(3 * time.Minute) })
 		wantEqual(c, "the replicas, and those on the fullest node", []int{len(c.healthy("s_web")), c.running("s_web")["n2"]}, []int{2, 0})
 		c.wantPhrases(strings.Join(linesOf(c.events()), "\n"), "agent scale: s_web scaled from 2 to 6: memory: it uses 6144 MiB", "agent scale: s_web scaled from 6 to 2")
+		wantEqual(c, "the empty lines in the agent's log", c.countNotices(0, `msg=""`), 0)
 	})
 }
 

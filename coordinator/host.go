@@ -51,7 +51,11 @@ func Serve(ctx context.Context, config ServeConfig) error {
 }
 
 func newDaemon(config ServeConfig, link agentlink.Link, reach reachFunc) (*daemon.Daemon, error) {
-	notify := func(event Event) { cmp.Or(config.Logger, slog.Default()).Info(event.Notice) }
+	notify := func(event Event) {
+		if event.Notice != "" { // the other events are a command's progress display
+			cmp.Or(config.Logger, slog.Default()).Info(event.Notice)
+		}
+	}
 	return daemon.New(config, link, func(ctx context.Context) (*operate.Executor, error) {
 		return connect(ctx, Config{Docker: config.Docker, Notify: notify, isAgent: true}, reach)
 	})
