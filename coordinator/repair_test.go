@@ -9,18 +9,20 @@ import (
 
 	"github.com/moby/moby/api/types/swarm"
 
+	"github.com/swarmplace/swarmplace/coordinator"
 	"github.com/swarmplace/swarmplace/internal/testkit/memswarm"
 )
 
 // evenedOut runs four replicas as 3 and 1, and returns an update of all at once. That cannot be steered, so Swarm evens it out.
 func (c *cluster) evenedOut(labels string) operation {
 	c.t.Helper()
-	version := func(number int) operation {
-		return deploy("s", app("app", fmt.Sprint("VERSION=", number), 4, reserves(4), labels, "update_config: {parallelism: 0}"))
-	}
-	c.run(version(1))
+	c.run(deploy("s", allAtOnce(1, labels)))
 	c.wantRunning("s_app", counts{"n1": 3, "n2": 1})
-	return version(2)
+	return deploy("s", allAtOnce(2, labels))
+}
+
+func allAtOnce(version int, labels string) string {
+	return app("app", fmt.Sprint("VERSION=", version), 4, reserves(4), labels, "update_config: {parallelism: 0}")
 }
 
 var largeAndSmall = []memswarm.Node{node("n1", 20, "a"), node("n2", 10, "a")}
@@ -60,19 +62,49 @@ func TestADriftIsLeftWhereAWaitingTaskWouldNotFitEither(t *testing.T) {
 	})
 }
 
-func TestARepairThatLosesItsNodeDoesNotFailTheDeploy(t *testing.T) {
+func TestAHarmlessDriftTakesNoSecondTurn(t *testing.T) {
 	onSwarm(t, largeAndSmall, func(c *cluster) {
-		update := c.evenedOut("labels: {swarmplace.demand.memory: 4500M}")
-		m := c.command()
+		update, m, locks := c.evenedOut(usesLittle), c.command(), map[string]bool{}
 		m.AfterWrite(func(write memswarm.Write) {
-			if write.Kind == "service" && c.countNotices(0, "moving s_app") > 0 {
-				c.setAvailability(swarm.NodeAvailabilityPause, "n1")
+			if write.Name == "swarmplace-lock" {
+				locks[write.ID] = true
 			}
 		})
 		_, err := c.runAs(m, update)
+		c.must(err)
+		c.wantRunning("s_app", counts{"n1": 2, "n2": 2})
+		wantEqual(c, "how often the lock was taken", len(locks), 1)
+	})
+}
+
+// losingItsNode returns a command under which n1 is paused once a move has begun.
+func (c *cluster) losingItsNode() *command {
+	m := c.command()
+	m.AfterWrite(func(write memswarm.Write) {
+		if write.Kind == "service" && c.countNotices(0, "moving s_app") > 0 {
+			c.setAvailability(swarm.NodeAvailabilityPause, "n1")
+		}
+	})
+	return m
+}
+
+func TestARepairThatLosesItsNodeDoesNotFailTheDeploy(t *testing.T) {
+	onSwarm(t, largeAndSmall, func(c *cluster) {
+		update := c.evenedOut("labels: {swarmplace.demand.memory: 4500M}")
+		_, err := c.runAs(c.losingItsNode(), update)
 		c.must(errors.Join(err, c.atRest()))
 		c.wantNotice("the replica stays where it was")
 		c.wantRunning("s_app", counts{"n1": 2, "n2": 2})
+	})
+}
+
+func TestAReplanThatLosesItsNodeFails(t *testing.T) {
+	onSwarm(t, largeAndSmall, func(c *cluster) {
+		c.evenedOut(usesLittle)
+		replanning := optionsWith(func(o *coordinator.Options) { o.Replan = true })
+		_, err := c.runAs(c.losingItsNode(), deployWith(replanning, "s", allAtOnce(2, usesLittle)))
+		c.wantPhrases(fmt.Sprint(err), "move s_app from n2 to n1", "the replica stays where it was")
+		c.must(c.atRest())
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/swarmplace/swarmplace/internal/testkit/memswarm"
+	"github.com/swarmplace/swarmplace/internal/wire"
 )
 
 const usesLittle = `labels: {swarmplace.demand.memory: 10M, swarmplace.demand.cpus: "0"}`
@@ -37,6 +38,19 @@ func TestADeployWaitsForTheRoomThatAnUpdateNeeds(t *testing.T) {
 			})
 		})
 	}
+}
+
+// Its first plan finds no room, and so has no nodes to pull onto.
+func TestADeployThatWaitsForRoomStillPullsFirst(t *testing.T) {
+	withAgents(t, roomForFour, func(c *cluster) {
+		c.run(deploy("t", app("app", "", 1, usesLittle)))
+		update := c.startTightUpdate()
+		time.Sleep(5 * time.Second)
+		c.agents.with(func(s *agentScript) { s.pullError = func(string, wire.Order) string { return "no such host" } })
+		_, err := c.runAs(c.command(), deploy("t", withImage("typo", app("app", "", 1, reserves(5), usesLittle))))
+		c.wantPhrases(fmt.Sprint(err), "cannot pull typo:latest, so nothing was changed")
+		c.must(update())
+	})
 }
 
 func TestWhatAnUpdatesEndWouldNotHelpDoesNotWaitForIt(t *testing.T) {
