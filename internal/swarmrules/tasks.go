@@ -202,6 +202,19 @@ func HasNewVersion(service *api.Service, tasks TaskList) bool {
 	})
 }
 
+// AwaitingStartFirst returns the old tasks beside which a start-first update or rollback has yet to place a new one.
+// There are none while it is paused.
+func AwaitingStartFirst(service *api.Service, tasks TaskList) TaskList {
+	state := UpdateStateOf(service)
+	updates := state == api.UpdateStateUpdating && servicespec.StartsFirst(service.Spec.UpdateConfig)
+	rollsBack := state == api.UpdateStateRollbackStarted && servicespec.StartsFirst(service.Spec.RollbackConfig)
+	if !updates && !rollsBack {
+		return nil
+	}
+	placed := tasks.Live().Where(func(task *api.Task) bool { return task.NodeID != "" && task.Status.State != api.TaskStatePending })
+	return placed.Latest().Where(func(task *api.Task) bool { return TaskDifference(task, &service.Spec.TaskTemplate).AltersTasks() })
+}
+
 // IsSettled reports whether a write to the service would leave its tasks as they are.
 func IsSettled(service *api.Service, tasks TaskList) bool {
 	live := tasks.Live()

@@ -72,6 +72,9 @@ type Inventory struct {
 	Unreachable  []string
 	// StartFirstUpdates has the replica count of each service that another operation is updating start-first. Only a [Lock] sets it.
 	StartFirstUpdates map[string]int
+	// AwaitingStartFirst has, by service, the nodes of the tasks that any tool's start-first update has yet to replace.
+	// It leaves out an update that is paused or stuck.
+	AwaitingStartFirst map[string][]string
 	// Busy says that an operation is under way, or has left something behind.
 	Busy bool
 	// Operations describes those that hold the lock, and Leftovers what dead ones have not undone.

@@ -153,7 +153,7 @@ func whyStays(c *observe.Cluster, service string, cause placement.Cause) string 
 	return c.Inventory().Barred[service]
 }
 
-// GiveBack returns to a service as many of the replicas that it has yielded as there is room for.
+// GiveBack returns to a service as many of the replicas that it has yielded as there is room for, unless an update needs that room.
 func (e *Executor) GiveBack(ctx context.Context, name string, options placement.Options) error {
 	var regained int
 	op := operation[plannedDeploy]{name: "give back to " + name}
@@ -172,7 +172,11 @@ func (e *Executor) GiveBack(ctx context.Context, name string, options placement.
 		if record.Replicas < record.Of {
 			request.Yielded[name] = &record
 		}
-		return e.planDeploy(ctx, view, e.withOptions(request, Options{}), Options{Placement: options})
+		p, err = e.planDeploy(ctx, view, e.withOptions(request, Options{}), Options{Placement: options})
+		if err == nil && len(starvedByGrowth(&cluster, p.result.Plan)) > 0 {
+			regained, p = 0, planned[plannedDeploy]{} // the agent's next look tries again
+		}
+		return p, err
 	}
 	began := e.Now()
 	d, err := run(ctx, e, op)

@@ -71,6 +71,24 @@ func (s *State) beingReplaced() map[string]bool {
 	return replaced
 }
 
+// awaitingStartFirst gives [backend.Inventory.AwaitingStartFirst].
+func (s *State) awaitingStartFirst() map[string][]string {
+	isStuck := func(task *api.Task) bool {
+		return swarmrules.IsLive(task) && !swarmrules.IsRunning(task) && s.backend.age(task.CreatedAt) >= steering.StartLimit
+	}
+	nodes := map[string][]string{}
+	for i := range s.services {
+		service, tasks := &s.services[i], s.tasks[s.services[i].ID]
+		if tasks.Any(isStuck) {
+			continue
+		}
+		for _, task := range swarmrules.AwaitingStartFirst(service, tasks) {
+			nodes[service.Spec.Name] = append(nodes[service.Spec.Name], s.nodeNames[task.NodeID])
+		}
+	}
+	return nodes
+}
+
 // addAsPlanned leaves a service with the replicas that its plan ends with.
 func addAsPlanned(inventory *backend.Inventory, claimed claimedService) {
 	kept := map[string]int{}
