@@ -45,11 +45,12 @@ func repairs(ctx context.Context, c *observe.Cluster, result Result, drifted []s
 		for _, replica := range service.Running {
 			have[replica.Node]++
 		}
-		strays := movesBack(c, service, planned)
+		allowed, _ := placement.Eligible(c.Snapshot.Nodes, service) // the planner has accepted the service
+		strays := movesBack(service, planned, allowed)
 		helped := waiting.makeRoom(strays, planned)
 		for k, move := range strays {
 			if headroom[move.From] < 0 && helped[k] == "" && !service.KeepsData() && !c.Snapshot.Plain {
-				move.To = reachable(planned, move, have, headroom)
+				move.To = reachable(planned, allowed, move, have, headroom)
 			}
 			freed, taken, harm := share(c.Node(move.From), planned.Demand), share(c.Node(move.To), planned.Demand), ""
 			switch {
@@ -78,8 +79,8 @@ func repairs(ctx context.Context, c *observe.Cluster, result Result, drifted []s
 	return moves, mayStay, err
 }
 
-// movesBack pairs the replicas that are off the plan with the planned nodes that lack one and can take it.
-func movesBack(c *observe.Cluster, service *placement.Service, planned *placement.ServicePlan) (moves []placement.Move) {
+// movesBack pairs the replicas that are off the plan with the planned nodes that lack one and are still allowed.
+func movesBack(service *placement.Service, planned *placement.ServicePlan, allowed []string) (moves []placement.Move) {
 	owed := map[string]int{}
 	for _, count := range planned.Nodes {
 		owed[count.Node] = count.Replicas
@@ -90,7 +91,6 @@ func movesBack(c *observe.Cluster, service *placement.Service, planned *placemen
 			strays = append(strays, replica.Node)
 		}
 	}
-	allowed, _ := placement.Eligible(c.Snapshot.Nodes, service) // the planner has accepted the service
 	for _, count := range planned.Nodes {
 		for ; owed[count.Node] > 0 && len(strays) > 0 && slices.Contains(allowed, count.Node); owed[count.Node]-- {
 			moves, strays = append(moves, placement.Move{Service: service.Name, From: strays[0], To: count.Node}), strays[1:]
@@ -100,14 +100,14 @@ func movesBack(c *observe.Cluster, service *placement.Service, planned *placemen
 }
 
 // reachable returns the destination if Swarm can be steered there, or else the roomiest planned node where it can.
-func reachable(planned *placement.ServicePlan, move placement.Move, have map[string]int, headroom map[string]float64) string {
+func reachable(planned *placement.ServicePlan, allowed []string, move placement.Move, have map[string]int, headroom map[string]float64) string {
 	var nodes []string
 	replicas := 0
 	for _, count := range have {
 		replicas += count
 	}
 	for _, count := range planned.Nodes {
-		if count.Node != move.From && spread.CanMove(have[move.From], have[count.Node], replicas) {
+		if count.Node != move.From && slices.Contains(allowed, count.Node) && spread.CanMove(have[move.From], have[count.Node], replicas) {
 			nodes = append(nodes, count.Node)
 		}
 	}

@@ -13,10 +13,13 @@ func TestRepairsRelieveANodeByMovesThatCanBeMade(t *testing.T) {
 	const gib = 1 << 30
 	for name, test := range map[string]struct {
 		replicaBytes int64
-		want         []string
+		// gone names a planned node that has been removed since.
+		gone string
+		want []string
 	}{
-		"replicas that fill it":      {4 * gib, []string{"small>big", "small>mid"}},
-		"replicas that need nothing": {0, nil},
+		"replicas that fill it":       {4 * gib, "", []string{"small>big", "small>mid"}},
+		"a planned node that is gone": {4 * gib, "far", []string{"small>big"}},
+		"replicas that need nothing":  {0, "", nil},
 	} {
 		demand := placement.Resources{MemoryBytes: test.replicaBytes}
 		service := placement.Service{Name: "app", Replicas: 8, Demand: placement.Sizes{placement.CPU: 0, placement.Memory: test.replicaBytes}}
@@ -33,6 +36,10 @@ func TestRepairsRelieveANodeByMovesThatCanBeMade(t *testing.T) {
 			})
 			service.Running = append(service.Running, slices.Repeat([]placement.Replica{{Node: node.name, Used: demand}}, node.running)...)
 			planned.Nodes = append(planned.Nodes, placement.NodeCount{Node: node.name, Replicas: node.planned})
+		}
+		if test.gone != "" {
+			planned.Nodes = append(planned.Nodes, placement.NodeCount{Node: test.gone, Replicas: 1})
+			cluster.Node("mid").Used.MemoryBytes = 13 * gib // over its ceiling, so any other node looks roomier
 		}
 		cluster.Snapshot.Services = []placement.Service{service}
 		result := Result{Plan: placement.Plan{Services: []placement.ServicePlan{planned}}}
