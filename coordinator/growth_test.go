@@ -3,6 +3,7 @@ package coordinator_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/swarmplace/swarmplace/coordinator"
+	"github.com/swarmplace/swarmplace/internal/testkit/memswarm"
 )
 
 // slowVersion is a service of two replicas, whose update and rollback each need room for an extra task for over a minute.
@@ -41,7 +43,7 @@ func (c *cluster) startDockerRollback(next string) (wait func() error) {
 }
 
 func (c *cluster) awaitUpdate(want swarm.UpdateState) error {
-	for started := time.Now(); time.Since(started) < 5*time.Minute; time.Sleep(time.Second) {
+	for started := time.Now(); time.Since(started) < 15*time.Minute; time.Sleep(time.Second) {
 		if status := c.service("u_app").UpdateStatus; status != nil && status.State == want {
 			return nil
 		}
@@ -49,16 +51,22 @@ func (c *cluster) awaitUpdate(want swarm.UpdateState) error {
 	return fmt.Errorf("u_app has not reached the state %q", want)
 }
 
-// withAScalerBeside runs a service as u_app, and one replica of s_web, which can grow to four of so many GiB.
+// startScaler runs one replica of s_web, which the agent can grow to four of so many GiB.
+func (c *cluster) startScaler(gibibytes int, more ...string) {
+	c.t.Helper()
+	const labels = `labels: {swarmplace.demand.memory: 10M, swarmplace.scale.memory: 1G, swarmplace.replicas.min: "1", swarmplace.replicas.max: "4"}`
+	c.agents.restart(coordinator.ServeConfig{Autoscale: coordinator.RebalanceOn})
+	c.agents.demand(gib)
+	c.run(deploy("s", app("web", "", 1, append(more, reserves(gibibytes), labels)...)))
+	time.Sleep(2 * time.Minute)
+}
+
+// withAScalerBeside runs a service as u_app, and then the scaler.
 func withAScalerBeside(t *testing.T, service string, gibibytes int, test func(*cluster)) {
 	t.Helper()
-	const labels = `labels: {swarmplace.demand.memory: 10M, swarmplace.scale.memory: 1G, swarmplace.replicas.min: "1", swarmplace.replicas.max: "4"}`
 	withAgents(t, roomForFour, func(c *cluster) {
-		c.agents.restart(coordinator.ServeConfig{Autoscale: coordinator.RebalanceOn})
-		c.agents.demand(gib)
 		c.run(deploy("u", service))
-		c.run(deploy("s", app("web", "", 1, reserves(gibibytes), labels)))
-		time.Sleep(2 * time.Minute)
+		c.startScaler(gibibytes)
 		test(c)
 	})
 }
@@ -79,12 +87,107 @@ func TestAutoscalingLeavesAnUpdateItsRoom(t *testing.T) {
 			withAScalerBeside(t, slowVersion(1, 5), 2, func(c *cluster) { c.wantGrowthAfter(begin(c, slowVersion(2, 5))) })
 		})
 	}
-	t.Run("of a global service", func(t *testing.T) {
-		global := func(number int) string {
-			return strings.Replace(slowVersion(number, 4), "replicas: 2", "mode: global", 1)
-		}
-		withAScalerBeside(t, global(1), 2, func(c *cluster) { c.wantGrowthAfter(c.startDockerUpdate(global(2))) })
+}
+
+func nodesOf(gibibytes []int64) (nodes []memswarm.Node) {
+	for i, size := range gibibytes {
+		nodes = append(nodes, node(fmt.Sprint("n", i+1), size, "a"))
+	}
+	return nodes
+}
+
+func TestAutoscalingAllowsForEachKindOfUpdate(t *testing.T) {
+	onN1 := constrained("node.hostname == n1")
+	startingIn := func(start, service string) string { return strings.Replace(service, "START=10s", "START="+start, 1) }
+	global := func(service string) string { return strings.Replace(service, "replicas: 2", "mode: global", 1) }
+	for name, test := range map[string]struct {
+		gibibytes     []int64
+		before, after string
+		// wait comes on top of the time after which the load rises.
+		wait time.Duration
+	}{
+		"a larger reservation":  {[]int64{4, 14}, slowVersion(1, 2, onN1), startingIn("1m", slowVersion(2, 5)), 0},
+		"a slow start":          {[]int64{4, 14}, slowVersion(1, 2, onN1), startingIn("3m", slowVersion(2, 5)), 2 * time.Minute},
+		"a smaller reservation": {[]int64{6, 6, 4}, slowVersion(1, 6), slowVersion(2, 2), 0},
+		"a global service":      {[]int64{10, 8}, global(slowVersion(1, 4)), global(slowVersion(2, 4)), 0},
+		"a new port":            {[]int64{10, 10}, slowVersion(1, 5), withKeys(slowVersion(1, 5), "ports: ['80:80']"), 0},
+		"other nodes": {
+			[]int64{10, 14}, slowVersion(1, 5, onN1), startingIn("1m", slowVersion(2, 5, constrained("node.hostname == n2"))), 0,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAgents(t, nodesOf(test.gibibytes), func(c *cluster) {
+				c.dockerDeploy("u", test.before)
+				c.awaitRunning("u_app", 2)
+				c.startScaler(2)
+				wait := c.startDockerUpdate(test.after)
+				time.Sleep(test.wait)
+				c.wantGrowthAfter(wait)
+			})
+		})
+	}
+}
+
+// n2 has room for the update's task throughout, but the service is held to its data.
+func TestAutoscalingLeavesRoomAtTheHomeOfAnUpdatesData(t *testing.T) {
+	withAgents(t, []memswarm.Node{node("n1", 17, "a"), node("n2", 8, "a")}, func(c *cluster) {
+		c.run(deploy("u", withVolume(strings.Replace(slowVersion(1, 4), "replicas: 2", "replicas: 1", 1))))
+		c.must(c.dockerUpdate("u_app", "", func(spec *swarm.ServiceSpec) { spec.Mode.Replicated.Replicas = new(uint64(2)) }))
+		c.awaitOn("u_app", counts{"n1": 2})
+		c.startScaler(2, constrained("node.hostname == n1"))
+		c.must(c.dockerUpdate("u_app", "", func(spec *swarm.ServiceSpec) { spec.TaskTemplate.ForceUpdate++ }))
+		c.wantGrowthAfter(func() error { return c.awaitUpdate(swarm.UpdateStateCompleted) })
 	})
+}
+
+func TestAutoscalingUsesTheRoomThatAnUpdateDoesNotNeed(t *testing.T) {
+	for name, test := range map[string]struct {
+		gibibytes []int64
+		keys      []string
+	}{
+		"beside it":                   {[]int64{25}, nil},
+		"on nodes that it cannot use": {[]int64{15, 4, 4, 4}, []string{constrained("node.hostname != n1")}},
+		"where many nodes each have room for one of the two": {slices.Repeat([]int64{6}, 7), nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAgents(t, nodesOf(test.gibibytes), func(c *cluster) {
+				c.run(deploy("u", slowVersion(1, 5)))
+				c.startScaler(2, test.keys...)
+				wait := c.startDockerUpdate(slowVersion(2, 5))
+				time.Sleep(20 * time.Second)
+				c.agents.demand(4 * gib)
+				c.wantWithin(20*time.Second, func() { c.awaitRunning("s_web", 4) })
+				c.must(wait())
+			})
+		})
+	}
+}
+
+// A replica that waits for a node would race the update's next task for the room of each old one.
+func TestAutoscalingTakesNoRoomThatAnUpdateIsFreeing(t *testing.T) {
+	version := func(number, gibibytes int, order string) string {
+		return app("app", fmt.Sprint("START=30s, STOP=40s, VERSION=", number), 3, reserves(gibibytes), usesLittle, "update_config: {delay: 1m, order: "+order+"}")
+	}
+	for name, test := range map[string]struct {
+		order               string
+		node, before, after int
+	}{
+		"start-first, to a smaller reservation": {"start-first", 17, 4, 3},
+		"stop-first, to a smaller reservation":  {"stop-first", 14, 4, 3},
+		"stop-first":                            {"stop-first", 16, 4, 4},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAgents(t, nodesOf([]int64{int64(test.node)}), func(c *cluster) {
+				c.dockerDeploy("u", version(1, test.before, test.order))
+				c.awaitRunning("u_app", 3)
+				c.startScaler(2)
+				c.agents.demand(4 * gib)
+				c.must(c.startDockerUpdate(version(2, test.after, test.order))())
+				wantEqual(c, "the replicas of u_app", len(c.healthy("u_app")), 3)
+				c.eventually("s_web to grow", func() bool { return len(c.healthy("s_web")) > 1 })
+			})
+		})
+	}
 }
 
 func TestAutoscalingGoesOnBesideAnUpdateThatCannotEnd(t *testing.T) {
@@ -106,10 +209,27 @@ func TestAutoscalingGoesOnBesideAnUpdateThatCannotEnd(t *testing.T) {
 	})
 }
 
-func TestAReplicaIsNotGivenBackIntoAnUpdatesRoom(t *testing.T) {
-	giveBack := action(func(ctx context.Context, co *coordinator.Coordinator) error {
+func giveBack() operation {
+	return action(func(ctx context.Context, co *coordinator.Coordinator) error {
 		return coordinator.GiveBack(ctx, co, "batch_encode")
 	})
+}
+
+func TestWhatAnUpdateDoesNotNeedIsGivenBack(t *testing.T) {
+	onSwarm(t, []memswarm.Node{node("n1", 20, "a")}, func(c *cluster) {
+		c.run(deploy("u", slowVersion(1, 4)))
+		c.run(deploy("batch", app("encode", "", 4, reserves(3), yieldsToOne)))
+		c.run(deployWith(makingRoom, "shop", app("api", "", 1, reserves(9), important)))
+		c.dockerRemove("shop_api")
+		wait := c.startDockerUpdate(slowVersion(2, 4))
+		time.Sleep(20 * time.Second)
+		c.succeed(giveBack())
+		wantEqual(c, "what is owed", c.owed("batch_encode"), 2)
+		c.must(wait())
+	})
+}
+
+func TestAReplicaIsNotGivenBackIntoAnUpdatesRoom(t *testing.T) {
 	for name, begin := range slowChanges {
 		t.Run(name, func(t *testing.T) {
 			onSwarm(t, roomForFour, func(c *cluster) {
@@ -121,11 +241,11 @@ func TestAReplicaIsNotGivenBackIntoAnUpdatesRoom(t *testing.T) {
 				time.Sleep(20 * time.Second)
 				// The agent has other work, so it comes back at its next look.
 				c.wantWithin(5*time.Second, func() {
-					_, err := c.runAs(c.command(), giveBack)
+					_, err := c.runAs(c.command(), giveBack())
 					c.must(err)
 				})
 				c.must(wait())
-				c.succeed(giveBack)
+				c.succeed(giveBack())
 				c.awaitRunning("batch_encode", 2)
 			})
 		})

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/moby/moby/api/types/swarm"
+
 	"github.com/swarmplace/swarmplace/internal/testkit/memswarm"
 	"github.com/swarmplace/swarmplace/internal/wire"
 )
@@ -80,6 +82,18 @@ func TestAnUpdateThatHangsIsNotWaitedForLong(t *testing.T) {
 		if took := time.Since(started); err != nil || result.Plan.Fits() || took > 126*time.Second {
 			c.t.Errorf("after %s it fits: %t, with %v", took, result.Plan.Fits(), err)
 		}
+	})
+}
+
+// Swarm restarts the failing task beside the old one for ever, so the newest is never old.
+func TestAPausedUpdateIsNotWaitedFor(t *testing.T) {
+	onSwarm(t, roomForFour, func(c *cluster) {
+		c.dockerDeploy("u", app("app", "", 3, reserves(5), startFirst))
+		c.awaitRunning("u_app", 3)
+		c.dockerDeploy("u", app("app", "START=30s, FAIL=1", 3, reserves(5), startFirst))
+		c.must(c.awaitUpdate(swarm.UpdateStatePaused))
+		time.Sleep(10 * time.Second)
+		c.wantWithin(time.Second, func() { c.wantNoFit(deploy("t", app("app", "", 1, reserves(5), usesLittle))) })
 	})
 }
 

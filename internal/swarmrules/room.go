@@ -13,6 +13,11 @@ type Occupant struct {
 	HostPorts []placement.HostPort
 }
 
+// OccupantOf returns what a task of a service's present version holds.
+func OccupantOf(service *placement.Service) Occupant {
+	return Occupant{service.Reserved, service.HostPorts}
+}
+
 // WouldStart reports whether Swarm would give a task of service to a node. own counts the service's
 // tasks there, and occupants has all the node's tasks.
 func WouldStart(service *placement.Service, node placement.Node, own int, occupants []Occupant) bool {
@@ -20,16 +25,24 @@ func WouldStart(service *placement.Service, node placement.Node, own int, occupa
 	if len(allowed) == 0 || service.MaxPerNode > 0 && own >= service.MaxPerNode {
 		return false
 	}
-	left := node.Reservable
-	left.Generic = maps.Clone(left.Generic)
 	for _, occupant := range occupants {
-		Take(&left, occupant.Reserved)
 		if slices.ContainsFunc(occupant.HostPorts, func(port placement.HostPort) bool { return slices.Contains(service.HostPorts, port) }) {
 			return false
 		}
 	}
 	// A task that reserves nothing starts even where more is reserved than the node has.
+	left := Free(node, occupants)
 	return !reserves(service) || Take(&left, service.Reserved)
+}
+
+// Free returns what a node has left beside its tasks. It is negative where more is reserved than the node has.
+func Free(node placement.Node, occupants []Occupant) placement.Reservation {
+	left := node.Reservable
+	left.Generic = maps.Clone(left.Generic)
+	for _, occupant := range occupants {
+		Take(&left, occupant.Reserved)
+	}
+	return left
 }
 
 // Take subtracts a reservation from what is left, and reports whether there was enough.

@@ -55,7 +55,7 @@ func TestWouldStart(t *testing.T) {
 			c.create(constraints("node.hostname == a"), test.edit)
 			model, err := servicespec.Model(c.service().Spec, nil)
 			c.must(err)
-			first := swarmrules.Occupant{Reserved: model.Reserved, HostPorts: model.HostPorts}
+			first := swarmrules.OccupantOf(&model)
 			predicted := swarmrules.WouldStart(&model, servicespec.Node(new(c.node("a")), "a"), 1, []swarmrules.Occupant{first})
 			c.update(replicas(2))
 			rest()

@@ -202,17 +202,23 @@ func HasNewVersion(service *api.Service, tasks TaskList) bool {
 	})
 }
 
-// AwaitingStartFirst returns the old tasks beside which a start-first update or rollback has yet to place a new one.
-// There are none while it is paused.
-func AwaitingStartFirst(service *api.Service, tasks TaskList) TaskList {
-	state := UpdateStateOf(service)
-	updates := state == api.UpdateStateUpdating && servicespec.StartsFirst(service.Spec.UpdateConfig)
-	rollsBack := state == api.UpdateStateRollbackStarted && servicespec.StartsFirst(service.Spec.RollbackConfig)
-	if !updates && !rollsBack {
-		return nil
+// Rolling reports whether an update or a rollback is under way and not paused, and if so whether it starts each new task first.
+func Rolling(service *api.Service) (isRolling, startsFirst bool) {
+	switch UpdateStateOf(service) {
+	case api.UpdateStateUpdating:
+		return true, servicespec.StartsFirst(service.Spec.UpdateConfig)
+	case api.UpdateStateRollbackStarted:
+		return true, servicespec.StartsFirst(service.Spec.RollbackConfig)
+	default:
+		return false, false
 	}
-	placed := tasks.Live().Where(func(task *api.Task) bool { return task.NodeID != "" && task.Status.State != api.TaskStatePending })
-	return placed.Latest().Where(func(task *api.Task) bool { return TaskDifference(task, &service.Spec.TaskTemplate).AltersTasks() })
+}
+
+// MayBeReplaced reports whether the update that is under way may have yet to replace a task.
+// A task does not show the ports that it was made with, so any that is older than the update counts.
+func MayBeReplaced(service *api.Service, task *api.Task) bool {
+	began := service.UpdateStatus.StartedAt
+	return began != nil && task.CreatedAt.Before(*began) || TaskDifference(task, &service.Spec.TaskTemplate).AltersTasks()
 }
 
 // IsSettled reports whether a write to the service would leave its tasks as they are.

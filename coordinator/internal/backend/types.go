@@ -35,6 +35,23 @@ type Task struct {
 	RestartOf time.Time
 }
 
+// RollingUpdate is an update or a rollback that is under way.
+type RollingUpdate struct {
+	Service     string
+	StartsFirst bool
+	Old         []OldTask
+	// Waiting counts the new tasks that have no node, though their old ones have been told to stop.
+	Waiting int
+}
+
+// OldTask is a task that an update has yet to stop.
+type OldTask struct {
+	ID, Node string
+	Reserved placement.Reservation
+	// HasSuccessor says that the new task has a node already.
+	HasSuccessor bool
+}
+
 // Inventory is a cluster as Docker describes it, before any load is known.
 type Inventory struct {
 	// Snapshot has the capacities that the engines report, and no running replicas.
@@ -72,9 +89,8 @@ type Inventory struct {
 	Unreachable  []string
 	// StartFirstUpdates has the replica count of each service that another operation is updating start-first. Only a [Lock] sets it.
 	StartFirstUpdates map[string]int
-	// AwaitingStartFirst has, by service, the nodes of the tasks that any tool's start-first update has yet to replace.
-	// It leaves out an update that is paused or stuck.
-	AwaitingStartFirst map[string][]string
+	// RollingUpdates has those of any tool, but for one that is paused or has long found no node.
+	RollingUpdates []RollingUpdate
 	// Busy says that an operation is under way, or has left something behind.
 	Busy bool
 	// Operations describes those that hold the lock, and Leftovers what dead ones have not undone.

@@ -52,7 +52,7 @@ type plannedScaling struct {
 	scalings []Scaling
 	// others has the plans of the services whose count stays, and refusals those that were found not to fit, by service.
 	others   []placement.ServicePlan
-	refusals map[string]refusal
+	refusals map[string]placement.ServicePlan
 }
 
 // Autoscale plans the counts that load calls for and, if the options say so, applies as much as there is room for.
@@ -83,7 +83,7 @@ func (e *Executor) planScaling(ctx context.Context, view backend.View, options A
 	verdicts = slices.DeleteFunc(verdicts, func(v autoscale.Verdict) bool {
 		return len(options.Stacks) > 0 && !cluster.IsIn(v.Service, options.Stacks)
 	})
-	f := fitting{cluster: &cluster, options: options.Options, counts: map[string]uint64{}}
+	f := fitting{cluster: &cluster, kept: newUpdatesRoom(&cluster), options: options.Options, counts: map[string]uint64{}}
 	if p.result, err = f.fit(ctx, verdicts); err != nil || len(f.counts) == 0 {
 		p.result.deploy.Plan.Strategy = cmp.Or(options.Options.Placement.Strategy, cluster.Snapshot.Strategy, placement.Auto)
 		p.result.deploy.Warnings = cluster.Warnings

@@ -17,16 +17,10 @@ import (
 	"github.com/swarmplace/swarmplace/placement"
 )
 
-// refusal is the plan for a count that a service cannot have.
-type refusal struct {
-	placement.ServicePlan
-	// starved names the updates that need the room, if it would fit but for them.
-	starved []string
-}
-
 // fitting finds how much of some growth there is room for.
 type fitting struct {
 	cluster *observe.Cluster
+	kept    *updatesRoom
 	options Options
 	// counts has those that change, and are known to fit together.
 	counts map[string]uint64
@@ -41,7 +35,7 @@ func (f *fitting) fit(ctx context.Context, verdicts []autoscale.Verdict) (p plan
 		return int64(f.cluster.Service(v.Service).Importance())
 	}
 	slices.SortStableFunc(verdicts, func(a, b autoscale.Verdict) int { return cmp.Compare(rank(b), rank(a)) })
-	p.refusals = map[string]refusal{}
+	p.refusals = map[string]placement.ServicePlan{}
 	for _, v := range verdicts {
 		s := Scaling{Service: v.Service, From: v.From, Wanted: v.To, To: v.To, Reason: v.Reason}
 		isTooMany := func(added int) bool {
@@ -53,7 +47,7 @@ func (f *fitting) fit(ctx context.Context, verdicts []autoscale.Verdict) (p plan
 		}
 		if v.To > v.From && isTooMany(v.To-v.From-1) {
 			s.To = v.From + sort.Search(v.To-v.From-1, isTooMany)
-			s.Shortfall = f.shortfall(s, p.refusals[v.Service])
+			s.Shortfall = f.shortfall(ctx, s, p.refusals[v.Service])
 		}
 		if p.scalings = append(p.scalings, s); s.To != s.From {
 			f.counts[s.Service] = uint64(s.To)
@@ -66,7 +60,7 @@ func (f *fitting) fit(ctx context.Context, verdicts []autoscale.Verdict) (p plan
 }
 
 // try plans one more count beside those that are settled.
-func (f *fitting) try(ctx context.Context, service string, count int) (_ refusal, fits bool, err error) {
+func (f *fitting) try(ctx context.Context, service string, count int) (_ placement.ServicePlan, fits bool, err error) {
 	counts := maps.Clone(f.counts)
 	counts[service] = uint64(count)
 	var request placement.Request
@@ -78,23 +72,27 @@ func (f *fitting) try(ctx context.Context, service string, count int) (_ refusal
 	}
 	plan, err := placement.Place(ctx, f.cluster.Snapshot, request, f.options.Placement)
 	if err != nil {
-		return refusal{}, false, err
+		return placement.ServicePlan{}, false, err
 	}
-	refused := refusal{ServicePlan: *diff.PlanOf(plan, service)}
-	switch {
-	case plan.Fits():
-		fits = count-f.cluster.Service(service).Replicas <= f.spareReplicas(service, refused.Demand)
-	case f.options.MakeRoom:
+	// The replicas that would move to make room could take an update's.
+	if !plan.Fits() && f.options.MakeRoom && len(f.kept.updates) == 0 {
 		room, err := placement.MakeRoom(ctx, f.cluster.Snapshot, request, f.options.boundsOfRoom(f.cluster, counts), f.options.Placement)
-		if err != nil || !room.Found {
-			return refused, false, err
-		}
-		plan, fits = withRoom(room.Then, &room.MovePlan), true
+		return *diff.PlanOf(plan, service), room.Found, err
 	}
-	if fits {
-		refused.starved = starvedByGrowth(f.cluster, plan)
+	planned := diff.PlanOf(plan, service)
+	isOfUse := count-f.cluster.Service(service).Replicas <= f.spareReplicas(service, planned.Demand)
+	return *planned, plan.Fits() && isOfUse && f.kept.allows(counts), nil
+}
+
+// waitsForUpdates reports whether a service could have one more replica, but for the room that updates need.
+func (f *fitting) waitsForUpdates(ctx context.Context, s Scaling) bool {
+	if len(f.kept.updates) == 0 {
+		return false
 	}
-	return refused, fits && len(refused.starved) == 0, nil
+	unhindered := *f
+	unhindered.kept = &updatesRoom{}
+	_, fits, _ := unhindered.try(ctx, s.Service, s.To+1) // the same request has been planned already
+	return fits
 }
 
 // spareReplicas counts those for which the nodes have CPU and bandwidth left. The planner would place more, but they would help nobody.
@@ -114,10 +112,10 @@ func (f *fitting) spareReplicas(name string, demand placement.Demand) (count int
 }
 
 // shortfall names the updates that the rest waits for, or gives the size of a node that would hold it under its ceiling.
-func (f *fitting) shortfall(s Scaling, refused refusal) string {
-	if len(refused.starved) > 0 {
+func (f *fitting) shortfall(ctx context.Context, s Scaling, refused placement.ServicePlan) string {
+	if f.waitsForUpdates(ctx, s) {
 		return fmt.Sprintf("%s needs %d replicas, and gets %d; the rest has to wait, since the update of %s needs the room",
-			s.Service, s.Wanted, s.To, strings.Join(refused.starved, " and "))
+			s.Service, s.Wanted, s.To, strings.Join(f.kept.names(), " and "))
 	}
 	const defaultCeilingPercent = 80
 	reserved, lacking := f.cluster.Service(s.Service).Reserved, s.Wanted-s.To

@@ -35,9 +35,8 @@ func (r *reservations) wouldStart(name, nodeName string) bool {
 	}
 	var occupants []swarmrules.Occupant
 	for other, count := range r.placed[nodeName] {
-		held := swarmrules.Occupant{Reserved: r.services[other].Reserved, HostPorts: r.services[other].HostPorts}
 		for range count {
-			occupants = append(occupants, held)
+			occupants = append(occupants, swarmrules.OccupantOf(r.services[other]))
 		}
 	}
 	return swarmrules.WouldStart(r.services[name], *node, r.placed[nodeName][name], occupants)

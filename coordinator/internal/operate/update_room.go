@@ -20,23 +20,6 @@ func starvedBy(c *observe.Cluster, plan placement.Plan, wanted []placement.Servi
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(updates)), func(name string) bool { return !room.starves(name, updates[name]) })
 }
 
-// starvedByGrowth is [starvedBy] for replicas that nobody has asked for just now. It also names other tools'
-// updates, since those would have ended without swarmplace.
-func starvedByGrowth(c *observe.Cluster, plan placement.Plan) []string {
-	starved, awaiting := starvedBy(c, plan, nil, ""), c.Inventory().AwaitingStartFirst
-	if len(awaiting) == 0 {
-		return starved
-	}
-	room := newPlannedRoom(c, plan, nil, "")
-	for name, nodes := range awaiting {
-		service := c.Service(name)
-		if isGlobal := service.Mode == placement.Global; isGlobal && room.starvesOn(name, nodes) || !isGlobal && room.starves(name, service.Replicas) {
-			starved = append(starved, name)
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(starved)))
-}
-
 // plannedRoom is what is reserved before a plan and after it.
 type plannedRoom struct {
 	before, after *reservations
@@ -92,9 +75,4 @@ func (r *plannedRoom) starves(name string, replicas int) bool {
 		}
 	}
 	return false
-}
-
-// starvesOn is starves for a global service, which needs the room on each of the nodes that it has yet to reach.
-func (r *plannedRoom) starvesOn(name string, nodes []string) bool {
-	return slices.ContainsFunc(nodes, func(node string) bool { return r.losesRoom[node] && !r.after.wouldStart(name, node) })
 }

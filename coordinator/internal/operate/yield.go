@@ -153,7 +153,7 @@ func whyStays(c *observe.Cluster, service string, cause placement.Cause) string 
 	return c.Inventory().Barred[service]
 }
 
-// GiveBack returns to a service as many of the replicas that it has yielded as there is room for, unless an update needs that room.
+// GiveBack returns to a service as many of the replicas that it has yielded as there is room for, beside what updates need.
 func (e *Executor) GiveBack(ctx context.Context, name string, options placement.Options) error {
 	var regained int
 	op := operation[plannedDeploy]{name: "give back to " + name}
@@ -163,7 +163,11 @@ func (e *Executor) GiveBack(ctx context.Context, name string, options placement.
 		if regained = 0; err != nil || service == nil || service.Updating || cluster.Inventory().Barred[name] != "" {
 			return p, err
 		}
-		if regained, err = autopilot.Regains(ctx, cluster.Snapshot, service, options); regained == 0 {
+		regained, err = autopilot.Regains(ctx, cluster.Snapshot, service, options)
+		for kept := newUpdatesRoom(&cluster); regained > 0 && !kept.allows(map[string]uint64{name: uint64(service.Replicas + regained)}); {
+			regained--
+		}
+		if regained == 0 {
 			return p, err
 		}
 		record := *service.Yielded
@@ -172,11 +176,7 @@ func (e *Executor) GiveBack(ctx context.Context, name string, options placement.
 		if record.Replicas < record.Of {
 			request.Yielded[name] = &record
 		}
-		p, err = e.planDeploy(ctx, view, e.withOptions(request, Options{}), Options{Placement: options})
-		if err == nil && len(starvedByGrowth(&cluster, p.result.Plan)) > 0 {
-			regained, p = 0, planned[plannedDeploy]{} // the agent's next look tries again
-		}
-		return p, err
+		return e.planDeploy(ctx, view, e.withOptions(request, Options{}), Options{Placement: options})
 	}
 	began := e.Now()
 	d, err := run(ctx, e, op)

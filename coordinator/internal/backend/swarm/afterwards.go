@@ -53,10 +53,15 @@ func (a afterwards) Inventory() backend.Inventory {
 	return withClaims(inventory, a.claims, addAsPlanned)
 }
 
-// beingReplaced returns the IDs of the tasks beside which a newer one is starting. One that takes too long may never end.
+// beingReplaced returns the IDs of the tasks beside which a newer one is starting. One that takes too long may never end,
+// and nor does one that Swarm keeps restarting after its update has paused or ended.
 func (s *State) beingReplaced() map[string]bool {
 	replaced := map[string]bool{}
-	for _, tasks := range s.tasks {
+	for i := range s.services {
+		if _, startsFirst := swarmrules.Rolling(&s.services[i]); !startsFirst {
+			continue
+		}
+		tasks := s.tasks[s.services[i].ID]
 		newest := map[swarmrules.Replica]*api.Task{}
 		for _, task := range tasks.Live().Latest() {
 			newest[swarmrules.ReplicaOf(task)] = task
@@ -69,24 +74,6 @@ func (s *State) beingReplaced() map[string]bool {
 		}
 	}
 	return replaced
-}
-
-// awaitingStartFirst gives [backend.Inventory.AwaitingStartFirst].
-func (s *State) awaitingStartFirst() map[string][]string {
-	isStuck := func(task *api.Task) bool {
-		return swarmrules.IsLive(task) && !swarmrules.IsRunning(task) && s.backend.age(task.CreatedAt) >= steering.StartLimit
-	}
-	nodes := map[string][]string{}
-	for i := range s.services {
-		service, tasks := &s.services[i], s.tasks[s.services[i].ID]
-		if tasks.Any(isStuck) {
-			continue
-		}
-		for _, task := range swarmrules.AwaitingStartFirst(service, tasks) {
-			nodes[service.Spec.Name] = append(nodes[service.Spec.Name], s.nodeNames[task.NodeID])
-		}
-	}
-	return nodes
 }
 
 // addAsPlanned leaves a service with the replicas that its plan ends with.

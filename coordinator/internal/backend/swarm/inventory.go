@@ -20,7 +20,7 @@ import (
 // Inventory translates the state into the planner's terms.
 func (s *State) Inventory() backend.Inventory {
 	inventory := backend.Inventory{Barred: map[string]string{}, Held: map[string]bool{}, WritableBinds: map[string][]string{}}
-	inventory.Nodes, inventory.AwaitingStartFirst = s.modelNodes(), s.awaitingStartFirst()
+	inventory.Nodes, inventory.RollingUpdates = s.modelNodes(), s.rollingUpdates()
 	s.diagnose(&inventory)
 	inventory.Decisions, inventory.DecisionsError = decisionsRecord.Read(s.configs)
 	inventory.Events, inventory.Sightings = func() (eventlog.Log, error) { return eventsRecord.Read(s.configs) }, s.sightings

@@ -213,10 +213,15 @@ func (s *State) hasRoom(service *api.Service, nodeID string, counts func(*api.Ta
 	return swarmrules.WouldStart(&model, node, s.tasks[service.ID].Live().PerNode()[nodeID], occupants)
 }
 
-func (s *State) occupant(task *api.Task) (held swarmrules.Occupant) {
-	if task.Spec.Resources != nil {
-		held.Reserved = servicespec.Reservation(task.Spec.Resources.Reservations)
+func reservedBy(task *api.Task) placement.Reservation {
+	if task.Spec.Resources == nil {
+		return placement.Reservation{}
 	}
+	return servicespec.Reservation(task.Spec.Resources.Reservations)
+}
+
+func (s *State) occupant(task *api.Task) swarmrules.Occupant {
+	held := swarmrules.Occupant{Reserved: reservedBy(task)}
 	if owner := find(s.services, func(other *api.Service) bool { return other.ID == task.ServiceID }); owner != nil {
 		model, _ := servicespec.Model(owner.Spec, nil) // its labels are not needed
 		held.HostPorts = model.HostPorts
