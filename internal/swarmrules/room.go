@@ -53,7 +53,9 @@ func Take(left *placement.Reservation, reserved placement.Reservation) bool {
 		if left.Generic[kind] < count {
 			return false
 		}
-		left.Generic[kind] -= count
+		if count > 0 { // a node with none has no map
+			left.Generic[kind] -= count
+		}
 	}
 	return left.NanoCPUs >= 0 && left.MemoryBytes >= 0
 }

@@ -32,6 +32,13 @@ func TestTake(t *testing.T) {
 	}
 }
 
+// Swarm accepts a reservation of no GPUs.
+func TestNoneOfAResourceCanBeTakenFromANodeThatHasNone(t *testing.T) {
+	if !swarmrules.Take(&placement.Reservation{}, placement.Reservation{Generic: map[string]int64{"gpu": 0}}) {
+		t.Error("there was not enough")
+	}
+}
+
 func TestWouldStart(t *testing.T) {
 	const half = 1 << 29
 	reserving := func(bytes int64) edit {
