@@ -71,7 +71,7 @@ exhaustive := RandomOperationsAndFaults|RandomStacks|ADeathAfterAnyWrite|AGateTh
 exhaustive := $(exhaustive)|NodesAgreeWithSwarmKit|SwarmModelAgrees|KuPSONears|AutoFindsAFit|NoStrategyBreaks|PackKeepsThePriorities
 exhaustive := $(exhaustive)|TightClusters|RebalancingComesToRest|MakeRoomFindsTheLeast
 exhaustive := $(exhaustive)|AnUpdateIsOneWrite|AFailedMoveLeaves|AMoveRestartsOneTask|AnUnhealthyServer|AJobsTasksTakeTurns|AnUpdateThatCanHang|AnUpdateEndsThough|FilesPastALimit
-exhaustive := $(exhaustive)|Autoscaling(Leaves|Allows|Uses|Takes|Goes)|IsNotGivenBack
+exhaustive := $(exhaustive)|Autoscaling(Leaves|Allows|Uses|Takes|Goes|Makes)|IsNotGivenBack
 
 # The race detector needs a C compiler. CI must have one; elsewhere the tests run without.
 # The slowest package is named first, so that the others and the exhaustive tests run beside it.

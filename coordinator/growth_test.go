@@ -163,6 +163,39 @@ func TestAutoscalingUsesTheRoomThatAnUpdateDoesNotNeed(t *testing.T) {
 	}
 }
 
+func TestAutoscalingUsesARoomyClusterBesideAnUpdateThatFillsEveryNode(t *testing.T) {
+	const port = "ports: [{target: 80, published: 80, mode: host}]"
+	for name, edit := range map[string]*strings.Replacer{
+		"a global service with a host port": strings.NewReplacer("replicas: 2", "mode: global", "start-first", "stop-first", "image:", port+", image:"),
+		"a replica on each node":            strings.NewReplacer("replicas: 2", "replicas: 3, placement: {max_replicas_per_node: 1}", "start-first", "stop-first"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAgents(t, nodesOf([]int64{32, 32, 32}), func(c *cluster) {
+				c.dockerDeploy("u", edit.Replace(slowVersion(1, 1)))
+				c.startScaler(2)
+				wait := c.startDockerUpdate(edit.Replace(slowVersion(2, 2)))
+				c.agents.demand(4 * gib)
+				c.wantWithin(20*time.Second, func() { c.awaitRunning("s_web", 4) })
+				c.must(wait())
+			})
+		})
+	}
+}
+
+func TestAutoscalingMakesRoomBesideAnUpdateOnOtherNodes(t *testing.T) {
+	withAgents(t, nodesOf([]int64{10, 32}), func(c *cluster) {
+		onN1, onN2 := constrained("node.hostname == n1"), constrained("node.hostname == n2")
+		c.run(deploy("u", slowVersion(1, 5, onN2)))
+		c.run(deploy("batch", app("encode", "", 4, reserves(2), yieldsToOne, onN1)))
+		c.startScaler(2, onN1)
+		c.agents.restart(coordinator.ServeConfig{Autoscale: coordinator.RebalanceOn, Rebalance: coordinator.RebalanceOn})
+		wait := c.startDockerUpdate(slowVersion(2, 5, onN2))
+		c.agents.demand(4 * gib)
+		c.wantWithin(time.Minute, func() { c.awaitRunning("s_web", 4) })
+		c.must(wait())
+	})
+}
+
 // A replica that waits for a node would race the update's next task for the room of each old one.
 func TestAutoscalingTakesNoRoomThatAnUpdateIsFreeing(t *testing.T) {
 	version := func(number, gibibytes int, order string) string {

@@ -89,7 +89,7 @@ type Inventory struct {
 	Unreachable  []string
 	// StartFirstUpdates has the replica count of each service that another operation is updating start-first. Only a [Lock] sets it.
 	StartFirstUpdates map[string]int
-	// RollingUpdates has those of any tool, but for one that is paused or has long found no node.
+	// RollingUpdates has those of any tool, but for one that is paused, cannot end, or has placed its last task and stopped the old.
 	RollingUpdates []RollingUpdate
 	// Busy says that an operation is under way, or has left something behind.
 	Busy bool

@@ -74,10 +74,9 @@ func (f *fitting) try(ctx context.Context, service string, count int) (_ placeme
 	if err != nil {
 		return placement.ServicePlan{}, false, err
 	}
-	// The replicas that would move to make room could take an update's.
-	if !plan.Fits() && f.options.MakeRoom && len(f.kept.updates) == 0 {
+	if !plan.Fits() && f.options.MakeRoom {
 		room, err := placement.MakeRoom(ctx, f.cluster.Snapshot, request, f.options.boundsOfRoom(f.cluster, counts), f.options.Placement)
-		return *diff.PlanOf(plan, service), room.Found, err
+		return *diff.PlanOf(plan, service), room.Found && f.kept.allowsWithRoom(counts, room.Moves), err
 	}
 	planned := diff.PlanOf(plan, service)
 	isOfUse := count-f.cluster.Service(service).Replicas <= f.spareReplicas(service, planned.Demand)

@@ -2,8 +2,10 @@ package operate
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
+	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/internal/swarmrules"
 	"github.com/swarmplace/swarmplace/placement"
 )
@@ -11,66 +13,79 @@ import (
 // keptRoom sets room aside on particular nodes, for the updates that are short of it.
 type keptRoom struct {
 	*updatesRoom
-	// coming has, by node, the service of each task that room is kept for.
-	coming map[string][]*placement.Service
+	// coming has what is kept on each node.
+	coming map[string][]swarmrules.Occupant
 	// isClosed holds the nodes on which all that is free is kept.
 	isClosed map[string]bool
 }
 
-// keepFor keeps the room that lets an update end, in whatever order Swarm takes its old tasks.
-func (k keptRoom) keepFor(update runningUpdate) {
-	if update.isGlobal() {
-		for _, task := range update.Old {
-			if update.needsRoomBeside(task) && !k.keepOn(task.Node, update.service) {
-				k.isClosed[task.Node] = true
-			}
-		}
-		return
-	}
-	for range update.extraTasks() {
-		if slices.ContainsFunc(k.roomiestFirst(update.allowed), func(node string) bool { return k.keepOn(node, update.service) }) {
+// keepOnEachNode keeps the room that lets a global service's update end.
+func (k keptRoom) keepOnEachNode(update *runningUpdate) {
+	for _, task := range update.Old {
+		if task.HasSuccessor || !update.isAllowed[task.Node] {
 			continue
 		}
-		// The update may still end, on what its old tasks free together with what is free beside them.
-		for _, task := range update.Old {
-			k.isClosed[task.Node] = k.isClosed[task.Node] || slices.Contains(update.allowed, task.Node)
+		if isKept := update.StartsFirst && k.keepPlace(task.Node, update.service, 0) || !update.StartsFirst && k.keepBeside(task, update); !isKept {
+			k.isClosed[task.Node] = true
 		}
-		return
 	}
 }
 
-// roomiestFirst orders nodes so that the room is kept where that leaves the most for growth.
-func (k keptRoom) roomiestFirst(nodes []string) []string {
-	free := map[string]placement.Reservation{}
-	for _, node := range k.cluster.Snapshot.Nodes {
-		free[node.Name] = swarmrules.Free(node, k.occupants(node.Name))
+// keepAnywhere keeps the room that lets a replicated service's update end, in whatever order Swarm takes its old tasks.
+func (k keptRoom) keepAnywhere(update *runningUpdate) {
+	missing := update.extraTasks(func(task backend.OldTask) bool { return k.keepBeside(task, update) })
+	// A place on each node in turn leaves the most for growth.
+	for nodes, round := k.roomiestFirst(update.isAllowed), 0; missing > 0 && len(nodes) > 0; round++ {
+		var open []string
+		for _, node := range nodes {
+			if missing > 0 && k.keepPlace(node, update.service, round) {
+				open, missing = append(open, node), missing-1
+			}
+		}
+		nodes = open
 	}
-	return slices.SortedStableFunc(slices.Values(nodes), func(a, b string) int {
-		return cmp.Or(cmp.Compare(free[b].MemoryBytes, free[a].MemoryBytes), cmp.Compare(free[b].NanoCPUs, free[a].NanoCPUs))
+	// The update may still end, on what several old tasks free together.
+	for _, task := range update.Old {
+		if missing > 0 && update.isAllowed[task.Node] {
+			k.isClosed[task.Node] = true
+		}
+	}
+}
+
+func (k keptRoom) roomiestFirst(nodes map[string]bool) []string {
+	free := map[string]placement.Reservation{}
+	for node := range nodes {
+		free[node] = swarmrules.Free(*k.nodes[node], k.occupants(node))
+	}
+	return slices.SortedFunc(maps.Keys(nodes), func(a, b string) int {
+		return cmp.Or(cmp.Compare(free[b].MemoryBytes, free[a].MemoryBytes), cmp.Compare(free[b].NanoCPUs, free[a].NanoCPUs), cmp.Compare(a, b))
 	})
 }
 
-// occupants returns a node's tasks, with those that room is kept for.
+// occupants returns a node's tasks, with what is kept there.
 func (k keptRoom) occupants(node string) []swarmrules.Occupant {
-	all := slices.Clone(k.running[node])
-	for _, service := range k.coming[node] {
-		all = append(all, swarmrules.OccupantOf(service))
-	}
-	return all
+	return slices.Concat(k.running[node], k.coming[node])
 }
 
-// keepOn keeps room for one task on a node, and reports whether there was any.
-func (k keptRoom) keepOn(name string, service *placement.Service) bool {
-	node, own := k.cluster.Node(name), k.counts[name][service.Name]
-	for _, other := range k.coming[name] {
-		if other == service {
-			own++
-		}
-	}
-	if node == nil || !swarmrules.WouldStart(service, *node, own, k.occupants(name)) {
+// keepPlace keeps room for one task on a node that has so many places kept for the service already. It reports whether there was any.
+func (k keptRoom) keepPlace(node string, service *placement.Service, kept int) bool {
+	if !swarmrules.WouldStart(service, *k.nodes[node], k.counts[node][service.Name]+kept, k.occupants(node)) {
 		return false
 	}
-	k.coming[name] = append(k.coming[name], service)
+	k.coming[node] = append(k.coming[node], swarmrules.OccupantOf(service))
+	return true
+}
+
+// keepBeside keeps what an old task's room lacks for a new one, and reports whether that room will then do.
+func (k keptRoom) keepBeside(task backend.OldTask, update *runningUpdate) bool {
+	if !update.isAllowed[task.Node] || update.handsOn(task) {
+		return update.isAllowed[task.Node]
+	}
+	free, more := swarmrules.Free(*k.nodes[task.Node], k.occupants(task.Node)), update.shortfall(task)
+	if !swarmrules.Take(&free, more) {
+		return false
+	}
+	k.coming[task.Node] = append(k.coming[task.Node], swarmrules.Occupant{Reserved: more})
 	return true
 }
 

@@ -15,7 +15,8 @@ import (
 // Its zero value has no updates.
 type updatesRoom struct {
 	cluster *observe.Cluster
-	updates []runningUpdate
+	updates []*runningUpdate
+	nodes   map[string]*placement.Node
 	// running has each node's tasks, and counts has their number by node and service.
 	running map[string][]swarmrules.Occupant
 	counts  map[string]map[string]int
@@ -29,15 +30,15 @@ func newUpdatesRoom(c *observe.Cluster) *updatesRoom {
 		for _, task := range update.Old {
 			oldSizes[task.ID] = task.Reserved
 		}
-		if service := c.Service(update.Service); swarmrules.SetsRoomAside(service) {
-			r.updates = append(r.updates, runningUpdate{update, service, allowedNodes(c, service)})
+		if swarmrules.SetsRoomAside(c.Service(update.Service)) {
+			r.updates = append(r.updates, newRunningUpdate(c, update))
 		}
 	}
 	if len(r.updates) == 0 {
 		return r
 	}
 	empty := newReservations(c)
-	r.counts = empty.placed
+	r.nodes, r.counts = empty.nodes, empty.placed
 	for _, task := range c.Tasks {
 		if task.Node == "" {
 			continue
@@ -65,19 +66,39 @@ func (r *updatesRoom) allows(counts map[string]uint64) bool {
 	if len(r.updates) == 0 {
 		return true
 	}
-	var growth []newTasks
-	for _, name := range slices.Sorted(maps.Keys(counts)) {
-		if service := r.cluster.Service(name); int(counts[name]) > service.Replicas && swarmrules.SetsRoomAside(service) {
-			growth = append(growth, newTasks{service, int(counts[name]) - service.Replicas})
+	growth := r.growth(counts, nil)
+	return r.fitsNow(growth) && r.isLeftBy(growth)
+}
+
+// allowsWithRoom is allows for counts that fit only after other services have moved or yielded. A move adds a task too.
+func (r *updatesRoom) allowsWithRoom(counts map[string]uint64, moves []placement.Move) bool {
+	return len(r.updates) == 0 || r.isLeftBy(r.growth(counts, moves))
+}
+
+func (r *updatesRoom) growth(counts map[string]uint64, moves []placement.Move) (growth []newTasks) {
+	added := map[string]int{}
+	for name, count := range counts {
+		added[name] = max(0, int(count)-r.cluster.Service(name).Replicas)
+	}
+	for _, move := range moves {
+		added[move.Service]++
+	}
+	for _, name := range slices.Sorted(maps.Keys(added)) {
+		if service := r.cluster.Service(name); added[name] > 0 && swarmrules.SetsRoomAside(service) {
+			growth = append(growth, newTasks{service, added[name]})
 		}
 	}
-	if !r.fitsNow(growth) {
-		return false
-	}
-	kept := keptRoom{r, map[string][]*placement.Service{}, map[string]bool{}}
+	return growth
+}
+
+func (r *updatesRoom) isLeftBy(growth []newTasks) bool {
+	kept := keptRoom{r, map[string][]swarmrules.Occupant{}, map[string]bool{}}
 	for _, update := range r.updates {
-		if update.isGlobal() || !r.hasPlenty(update, growth) {
-			kept.keepFor(update)
+		switch {
+		case update.isGlobal():
+			kept.keepOnEachNode(update)
+		case !r.hasPlenty(update, growth):
+			kept.keepAnywhere(update)
 		}
 	}
 	return !slices.ContainsFunc(r.cluster.Snapshot.Nodes, func(node placement.Node) bool { return kept.couldTake(growth, node) })
@@ -106,16 +127,16 @@ func (r *updatesRoom) fitsNow(growth []newTasks) bool {
 }
 
 // hasPlenty reports whether the cluster has more places for an update's new tasks than the growth and all updates can take.
-func (r *updatesRoom) hasPlenty(update runningUpdate, growth []newTasks) bool {
+func (r *updatesRoom) hasPlenty(update *runningUpdate, growth []newTasks) bool {
 	service, places := update.service, int64(0)
 	for _, node := range r.cluster.Snapshot.Nodes {
-		if slices.Contains(update.allowed, node.Name) && swarmrules.WouldStart(service, node, r.counts[node.Name][service.Name], r.running[node.Name]) {
+		if update.isAllowed[node.Name] && swarmrules.WouldStart(service, node, r.counts[node.Name][service.Name], r.running[node.Name]) {
 			places += placesIn(swarmrules.Free(node, r.running[node.Name]), service)
 		}
 	}
 	takers := slices.Clone(growth)
 	for _, each := range r.updates {
-		takers = append(takers, newTasks{each.service, each.extraTasks()})
+		takers = append(takers, newTasks{each.service, each.extra})
 	}
 	for _, taker := range takers {
 		places -= int64(taker.count) * placesTaken(taker.service.Reserved, service.Reserved)

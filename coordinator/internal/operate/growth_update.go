@@ -1,7 +1,6 @@
 package operate
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
@@ -14,51 +13,60 @@ import (
 type runningUpdate struct {
 	backend.RollingUpdate
 	service *placement.Service
-	// allowed names the nodes that the new version may run on.
-	allowed []string
+	// isAllowed holds the nodes that the new version may run on.
+	isAllowed map[string]bool
+	// extra counts the new tasks that need room which is free now.
+	extra int
 }
 
-// allowedNodes adds the hold to a service's data, which its model leaves out.
-func allowedNodes(c *observe.Cluster, service *placement.Service) []string {
-	allowed, _ := placement.Eligible(c.Snapshot.Nodes, service) // Swarm has accepted the constraints
+func newRunningUpdate(c *observe.Cluster, update backend.RollingUpdate) *runningUpdate {
+	u := &runningUpdate{RollingUpdate: update, service: c.Service(update.Service), isAllowed: map[string]bool{}}
+	allowed, _ := placement.Eligible(c.Snapshot.Nodes, u.service) // Swarm has accepted the constraints
+	// The model leaves out the hold to a service's data.
 	for _, home := range c.Snapshot.Homes {
-		if home.Service == service.Name && c.Held[service.Name] {
-			return slices.DeleteFunc(allowed, func(node string) bool { return node != home.Node })
+		if home.Service == update.Service && c.Held[update.Service] {
+			allowed = slices.DeleteFunc(allowed, func(node string) bool { return node != home.Node })
 		}
 	}
-	return allowed
+	for _, node := range allowed {
+		u.isAllowed[node] = true
+	}
+	u.extra = u.extraTasks(u.handsOn)
+	return u
 }
 
 // isGlobal says that each new task must start on the node of the old one.
 func (u *runningUpdate) isGlobal() bool { return u.service.Mode == placement.Global }
 
+// shortfall is what a new task reserves beyond an old one.
+func (u *runningUpdate) shortfall(task backend.OldTask) placement.Reservation {
+	size := u.service.Reserved
+	more := placement.Reservation{
+		NanoCPUs: max(0, size.NanoCPUs-task.Reserved.NanoCPUs), MemoryBytes: max(0, size.MemoryBytes-task.Reserved.MemoryBytes), Generic: map[string]int64{},
+	}
+	for kind, count := range size.Generic {
+		more.Generic[kind] = max(0, count-task.Reserved.Generic[kind])
+	}
+	return more
+}
+
 // handsOn reports whether the room that an old task frees will do for a new one.
 func (u *runningUpdate) handsOn(task backend.OldTask) bool {
-	freed := task.Reserved
-	freed.Generic = maps.Clone(freed.Generic)
-	return slices.Contains(u.allowed, task.Node) && swarmrules.Take(&freed, u.service.Reserved)
+	return u.isAllowed[task.Node] && swarmrules.Take(&placement.Reservation{}, u.shortfall(task))
 }
 
-// needsRoomBeside reports whether the successor of a global service's old task has yet to find room that is free now.
-func (u *runningUpdate) needsRoomBeside(task backend.OldTask) bool {
-	return !task.HasSuccessor && (u.StartsFirst || !u.handsOn(task))
-}
-
-// extraTasks counts the new tasks that need room which is free now. The old tasks that hand their room
+// extraTasks counts the new tasks that need a place of their own. The old tasks that hand their room
 // on need none if they stop first, and otherwise one between them.
-func (u *runningUpdate) extraTasks() int {
+func (u *runningUpdate) extraTasks(handsOn func(backend.OldTask) bool) int {
 	count, needsOne, isFreeingOne := u.Waiting, false, false
 	for _, task := range u.Old {
 		switch {
-		case u.isGlobal() && u.needsRoomBeside(task):
-			count++
-		case u.isGlobal():
 		case task.HasSuccessor:
-			isFreeingOne = isFreeingOne || u.handsOn(task)
-		case u.handsOn(task):
-			needsOne = u.StartsFirst
-		default:
+			isFreeingOne = isFreeingOne || handsOn(task)
+		case u.isGlobal() && u.StartsFirst, !handsOn(task):
 			count++
+		default:
+			needsOne = u.StartsFirst
 		}
 	}
 	if needsOne && !isFreeingOne {

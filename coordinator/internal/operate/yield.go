@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sort"
 
 	"github.com/swarmplace/swarmplace/coordinator/internal/backend"
 	"github.com/swarmplace/swarmplace/coordinator/internal/diff"
@@ -164,9 +165,10 @@ func (e *Executor) GiveBack(ctx context.Context, name string, options placement.
 			return p, err
 		}
 		regained, err = autopilot.Regains(ctx, cluster.Snapshot, service, options)
-		for kept := newUpdatesRoom(&cluster); regained > 0 && !kept.allows(map[string]uint64{name: uint64(service.Replicas + regained)}); {
-			regained--
-		}
+		kept := newUpdatesRoom(&cluster)
+		regained = sort.Search(regained, func(added int) bool {
+			return !kept.allows(map[string]uint64{name: uint64(service.Replicas + added + 1)})
+		})
 		if regained == 0 {
 			return p, err
 		}

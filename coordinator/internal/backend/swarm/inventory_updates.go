@@ -12,13 +12,10 @@ import (
 
 // rollingUpdates gives [backend.Inventory.RollingUpdates].
 func (s *State) rollingUpdates() (updates []backend.RollingUpdate) {
-	hangs := func(task *api.Task) bool {
-		return swarmrules.IsUnschedulable(task) && s.backend.age(task.CreatedAt) >= steering.StartLimit
-	}
 	for i := range s.services {
 		service, tasks := &s.services[i], s.tasks[s.services[i].ID]
 		isRolling, startsFirst := swarmrules.Rolling(service)
-		if !isRolling || tasks.Any(hangs) {
+		if !isRolling || s.cannotEnd(service) {
 			continue
 		}
 		update := backend.RollingUpdate{Service: service.Spec.Name, StartsFirst: startsFirst}
@@ -33,7 +30,17 @@ func (s *State) rollingUpdates() (updates []backend.RollingUpdate) {
 				ID: task.ID, Node: s.nodeNames[task.NodeID], Reserved: reservedBy(task), HasSuccessor: !slices.Contains(newest, task),
 			})
 		}
-		updates = append(updates, update)
+		if len(update.Old)+update.Waiting > 0 {
+			updates = append(updates, update)
+		}
 	}
 	return updates
+}
+
+// cannotEnd reports whether a new task of an update that is under way has long found no node, or has lost its node before it ran.
+func (s *State) cannotEnd(service *api.Service) bool {
+	return s.tasks[service.ID].Any(func(task *api.Task) bool {
+		hasNoNode := swarmrules.IsUnschedulable(task) && s.backend.age(task.CreatedAt) >= steering.StartLimit
+		return (hasNoNode || s.backend.isStranded(task)) && !swarmrules.MayBeReplaced(service, task)
+	})
 }
