@@ -68,6 +68,35 @@ func TestADeployLeavesAnUpdateItsRoom(t *testing.T) {
 	})
 }
 
+// Docker's nearest thing to autoscaling is a scaling at the same moment.
+func TestAutoscalingLeavesDockersUpdateItsRoom(t *testing.T) {
+	besideABystander(t, func(c cluster, d deployer) {
+		const labels = `labels: {swarmplace.demand.memory: 100M, swarmplace.scale.memory: 20M, swarmplace.replicas.min: "1", swarmplace.replicas.max: "1"}`
+		c.deployWith(withKeys(oneService("V1", 1, onBig, c.reserves(25), labels), "command: [--memory, 100M]"), d)
+		other := deployer{byDocker.name, byDocker.command, "other"}
+		version := func(image string) string {
+			return oneService(image, 2, onBig, c.reserves(24), "update_config: {order: start-first, delay: 30s, monitor: 1s}")
+		}
+		c.deployWith(version("V1"), other)
+		if d == bySwarmplace {
+			c.waitFor("swarmplace autoscale | grep 'calls for'")
+		}
+		old := c.tasksIn(swarm.TaskStateRunning, other.app())
+		c.wantSuccess(c.startDeploy(other, version("V2")))
+		c.waitForFirstReplacement(old, other.app())
+
+		if d == byDocker {
+			c.run(0, "docker service scale -d "+d.app()+"=2")
+			c.wantNoNode(other.app())
+			return
+		}
+		c.run(0, "docker service update -d --label-add swarmplace.replicas.max=2 "+d.app())
+		c.waitFor("swarmplace decisions | grep 'the update of other_app needs the room'")
+		c.waitFor("docker service inspect -f {{.UpdateStatus.State}} other_app | grep completed")
+		c.waitForReplicas(d.app(), 2)
+	})
+}
+
 // Docker sends a stack's services in any order, so its figures are only logged.
 func TestAJobLeavesItsStackRoom(t *testing.T) {
 	const jobLasts = 20 * time.Second
