@@ -16,7 +16,7 @@ export CGO_ENABLED := 0
 
 LABCTL := go run ./compose/lab/cmd/labctl
 
-.PHONY: build install uninstall package image docs lint test test-unit test-compat test-lab test-vm test-arm qemu-user postgresql chaos fuzz bench lab-up lab-down demo
+.PHONY: build install uninstall package image docs lint test test-unit test-packages test-coordinator test-compat test-lab test-vm test-arm qemu-user postgresql chaos fuzz bench lab-up lab-down demo
 .NOTPARALLEL:
 
 build:
@@ -62,9 +62,10 @@ lint:
 	go vet ./...
 	bin/golangci-lint run ./...
 
-# The lab mostly waits, so the linter is built and run beside it, on the time that is left over.
-test: test-unit test-compat
-	nice -n 19 $(MAKE) lint & $(MAKE) test-lab; lab=$$?; wait $$! && exit $$lab
+# The lab mostly waits, so the linter and the coordinator's tests run beside it, on the time that is left over.
+# Those tests are on virtual time, which a busy machine does not disturb.
+test: test-packages test-compat
+	nice -n 19 $(MAKE) lint test-coordinator & $(MAKE) test-lab; lab=$$?; wait $$! && exit $$lab
 
 # These repeat what other tests do, many times over or through a long wait, and take five times as long under the race detector.
 exhaustive := RandomOperationsAndFaults|RandomStacks|ADeathAfterAnyWrite|AGateThatCannotBeOpened|ALoneStartFirstReplicaWithASlot|ADrainKeepsTheZones
@@ -73,18 +74,27 @@ exhaustive := $(exhaustive)|TightClusters|RebalancingComesToRest|MakeRoomFindsTh
 exhaustive := $(exhaustive)|AnUpdateIsOneWrite|AFailedMoveLeaves|AMoveRestartsOneTask|AnUnhealthyServer|AJobsTasksTakeTurns|AnUpdateThatCanHang|AnUpdateEndsThough|FilesPastALimit
 exhaustive := $(exhaustive)|Autoscaling(Leaves|Allows|Uses|Takes|Goes|Makes)|IsNotGivenBack
 
+# This tests the packages $(1), of which $(2) have exhaustive tests.
 # The race detector needs a C compiler. CI must have one; elsewhere the tests run without.
-# The slowest package is named first, so that the others and the exhaustive tests run beside it.
-test-unit: export GOGC := 400
-test-unit:
+define unit_tests
 	@if [ -n "$$CI" ] || command -v "$$(go env CC)" >/dev/null; then \
-		go test -p 1 -run '$(exhaustive)' ./coordinator ./compose ./placement ./sim & \
-		CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -skip '$(exhaustive)' ./coordinator $$(go list ./... | grep -v /e2e); \
+		go test -p 1 -run '$(exhaustive)' $(2) & \
+		CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -timeout 25m -skip '$(exhaustive)' $(1); \
 		race=$$?; wait $$! && exit $$race; \
 	else \
 		echo 'WARNING: no C compiler, so the unit tests run WITHOUT the race detector.'; \
-		go test $$(go list ./... | grep -v /e2e); \
+		go test $(1); \
 	fi
+endef
+
+test-unit: test-packages test-coordinator
+test-packages test-coordinator: export GOGC := 400
+
+test-packages:
+	$(call unit_tests,$$(go list ./... | grep -v -e /e2e -e '/coordinator$$'),./compose ./placement ./sim)
+
+test-coordinator:
+	$(call unit_tests,./coordinator,./coordinator)
 
 # test-unit runs these too, but for the check of Go names, which is slow under the race detector.
 test-compat:
