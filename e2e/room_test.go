@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 	"testing"
 )
@@ -11,11 +10,8 @@ import (
 // reserving returns a stack whose replicas each reserve so many percent of a node's memory, as Swarm sees it.
 func (c cluster) reserving(percent int64, replicas int, labels string) string {
 	c.tb.Helper()
-	total, err := strconv.ParseInt(strings.TrimSpace(c.run(0, "docker node inspect big -f '{{.Description.Resources.MemoryBytes}}'").Stdout), 10, 64)
-	must(c.tb, err)
-	return oneService("V1", replicas,
-		"placement: {constraints: [node.role == worker, node.hostname != small-2]}", "update_config: {order: start-first, monitor: 1s}",
-		fmt.Sprintf("resources: {reservations: {memory: %dM}}", total*percent/100>>20), "labels: {swarmplace.demand.memory: 10M, "+labels+"}")
+	return oneService("V1", replicas, onTwo, "update_config: {order: start-first, monitor: 1s}",
+		c.reserves(percent), "labels: {swarmplace.demand.memory: 10M, "+labels+"}")
 }
 
 const (

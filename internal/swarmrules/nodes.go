@@ -34,7 +34,7 @@ func HarmOfWrite(node api.Node, services []api.Service, tasks map[string]TaskLis
 		}
 		// Engines before 29.6 count the finished tasks of jobs too.
 		for _, task := range wanted {
-			if task.Spec.Resources != nil && !Take(&left, servicespec.Reservation(task.Spec.Resources.Reservations)) {
+			if !Take(&left, ReservedBy(task)) {
 				const harm = "a write to %s would stop a task, since Swarm counts more reserved there than it has, finished jobs included (see `docker node ps %[1]s`)"
 				return fmt.Sprintf(harm, node.Description.Hostname)
 			}

@@ -4,6 +4,9 @@ import (
 	"maps"
 	"slices"
 
+	api "github.com/moby/moby/api/types/swarm"
+
+	"github.com/swarmplace/swarmplace/internal/servicespec"
 	"github.com/swarmplace/swarmplace/placement"
 )
 
@@ -16,6 +19,14 @@ type Occupant struct {
 // OccupantOf returns what a task of a service's present version holds.
 func OccupantOf(service *placement.Service) Occupant {
 	return Occupant{service.Reserved, service.HostPorts}
+}
+
+// ReservedBy returns a task's own reservation, which during an update can differ from its service's.
+func ReservedBy(task *api.Task) placement.Reservation {
+	if task.Spec.Resources == nil {
+		return placement.Reservation{}
+	}
+	return servicespec.Reservation(task.Spec.Resources.Reservations)
 }
 
 // WouldStart reports whether Swarm would give a task of service to a node. own counts the service's

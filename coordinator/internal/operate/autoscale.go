@@ -83,7 +83,7 @@ func (e *Executor) planScaling(ctx context.Context, view backend.View, options A
 	verdicts = slices.DeleteFunc(verdicts, func(v autoscale.Verdict) bool {
 		return len(options.Stacks) > 0 && !cluster.IsIn(v.Service, options.Stacks)
 	})
-	f := fitting{cluster: &cluster, kept: newUpdatesRoom(&cluster), options: options.Options, counts: map[string]uint64{}}
+	f := fitting{cluster: &cluster, updatesRoom: newUpdatesRoom(&cluster), options: options.Options, counts: map[string]uint64{}}
 	if p.result, err = f.fit(ctx, verdicts); err != nil || len(f.counts) == 0 {
 		p.result.deploy.Plan.Strategy = cmp.Or(options.Options.Placement.Strategy, cluster.Snapshot.Strategy, placement.Auto)
 		p.result.deploy.Warnings = cluster.Warnings

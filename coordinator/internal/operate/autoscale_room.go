@@ -19,9 +19,9 @@ import (
 
 // fitting finds how much of some growth there is room for.
 type fitting struct {
-	cluster *observe.Cluster
-	kept    *updatesRoom
-	options Options
+	cluster     *observe.Cluster
+	updatesRoom *updatesRoom
+	options     Options
 	// counts has those that change, and are known to fit together.
 	counts map[string]uint64
 }
@@ -76,20 +76,20 @@ func (f *fitting) try(ctx context.Context, service string, count int) (_ placeme
 	}
 	if !plan.Fits() && f.options.MakeRoom {
 		room, err := placement.MakeRoom(ctx, f.cluster.Snapshot, request, f.options.boundsOfRoom(f.cluster, counts), f.options.Placement)
-		return *diff.PlanOf(plan, service), room.Found && f.kept.allowsWithRoom(counts, room.Moves), err
+		return *diff.PlanOf(plan, service), room.Found && f.updatesRoom.allowsWithRoom(counts, room.Moves), err
 	}
 	planned := diff.PlanOf(plan, service)
 	isOfUse := count-f.cluster.Service(service).Replicas <= f.spareReplicas(service, planned.Demand)
-	return *planned, plan.Fits() && isOfUse && f.kept.allows(counts), nil
+	return *planned, plan.Fits() && isOfUse && f.updatesRoom.allows(counts), nil
 }
 
 // waitsForUpdates reports whether a service could have one more replica, but for the room that updates need.
 func (f *fitting) waitsForUpdates(ctx context.Context, s Scaling) bool {
-	if len(f.kept.updates) == 0 {
+	if len(f.updatesRoom.updates) == 0 {
 		return false
 	}
 	unhindered := *f
-	unhindered.kept = &updatesRoom{}
+	unhindered.updatesRoom = &updatesRoom{}
 	_, fits, _ := unhindered.try(ctx, s.Service, s.To+1) // the same request has been planned already
 	return fits
 }
@@ -114,7 +114,7 @@ func (f *fitting) spareReplicas(name string, demand placement.Demand) (count int
 func (f *fitting) shortfall(ctx context.Context, s Scaling, refused placement.ServicePlan) string {
 	if f.waitsForUpdates(ctx, s) {
 		return fmt.Sprintf("%s needs %d replicas, and gets %d; the rest has to wait, since the update of %s needs the room",
-			s.Service, s.Wanted, s.To, strings.Join(f.kept.names(), " and "))
+			s.Service, s.Wanted, s.To, strings.Join(f.updatesRoom.names(), " and "))
 	}
 	const defaultCeilingPercent = 80
 	reserved, lacking := f.cluster.Service(s.Service).Reserved, s.Wanted-s.To

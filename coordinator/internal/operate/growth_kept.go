@@ -25,7 +25,13 @@ func (k keptRoom) keepOnEachNode(update *runningUpdate) {
 		if task.HasSuccessor || !update.isAllowed[task.Node] {
 			continue
 		}
-		if isKept := update.StartsFirst && k.keepPlace(task.Node, update.service, 0) || !update.StartsFirst && k.keepBeside(task, update); !isKept {
+		var isKept bool
+		if update.StartsFirst {
+			isKept = k.keepPlace(task.Node, update.service, 0)
+		} else {
+			isKept = k.keepBeside(task, update)
+		}
+		if !isKept {
 			k.isClosed[task.Node] = true
 		}
 	}

@@ -27,7 +27,7 @@ func (s *State) rollingUpdates() (updates []backend.RollingUpdate) {
 		newest := placed.Latest()
 		for _, task := range placed.Where(func(task *api.Task) bool { return swarmrules.MayBeReplaced(service, task) }) {
 			update.Old = append(update.Old, backend.OldTask{
-				ID: task.ID, Node: s.nodeNames[task.NodeID], Reserved: reservedBy(task), HasSuccessor: !slices.Contains(newest, task),
+				ID: task.ID, Node: s.nodeNames[task.NodeID], Reserved: swarmrules.ReservedBy(task), HasSuccessor: !slices.Contains(newest, task),
 			})
 		}
 		if len(update.Old)+update.Waiting > 0 {

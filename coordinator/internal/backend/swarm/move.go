@@ -213,15 +213,8 @@ func (s *State) hasRoom(service *api.Service, nodeID string, counts func(*api.Ta
 	return swarmrules.WouldStart(&model, node, s.tasks[service.ID].Live().PerNode()[nodeID], occupants)
 }
 
-func reservedBy(task *api.Task) placement.Reservation {
-	if task.Spec.Resources == nil {
-		return placement.Reservation{}
-	}
-	return servicespec.Reservation(task.Spec.Resources.Reservations)
-}
-
 func (s *State) occupant(task *api.Task) swarmrules.Occupant {
-	held := swarmrules.Occupant{Reserved: reservedBy(task)}
+	held := swarmrules.Occupant{Reserved: swarmrules.ReservedBy(task)}
 	if owner := find(s.services, func(other *api.Service) bool { return other.ID == task.ServiceID }); owner != nil {
 		model, _ := servicespec.Model(owner.Spec, nil) // its labels are not needed
 		held.HostPorts = model.HostPorts
